@@ -65,6 +65,10 @@ class RequestIdReused(ServiceError):
     status, code = 409, "request_id_reused"
 
 
+class ImportIdReused(ServiceError):
+    status, code = 409, "import_id_reused"
+
+
 class BodyTooLarge(ServiceError):
     status, code = 413, "body_too_large"
 

@@ -42,7 +42,7 @@ class _Since:
             token, _, _, kind, content = unpack_entry(stored)
             entry += 1
             if kind == Kind.IMPORT:
-                self.events.add(content[3])
+                self.events.update(content[3:])
             elif kind == Kind.TRAFFIC:
                 self.events.update(digest for digest, n in content.events if n < self._made)
                 self._note(np.frombuffer(content.changes, CHANGE))

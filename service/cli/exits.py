@@ -24,6 +24,6 @@ class NotFoundError(click.ClickException):
 
 
 class ConflictError(click.ClickException):
-    """The change would lose what was learned, or an id was used for another request."""
+    """The change would lose what was learned or count it twice, or an id was used before."""
 
     exit_code = 6

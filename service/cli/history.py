@@ -1,6 +1,5 @@
 """Turns a table of past counts, or a log of past decisions, into rows for the import endpoint."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -57,17 +56,11 @@ class History:
             if field in renamed or (table.has(field) and field not in renamed.values())
         }
         self._outcome = self._find_outcome()
-        self._digest = hashlib.sha256()
         self.rows = 0
         self.counts: Counter[str] = Counter()
         self.reward_sums: dict[str, float] = {}
         self.notes: Counter[str] = Counter()
         """How many rows were skipped or filled in, by cause."""
-
-    @property
-    def fingerprint(self) -> str:
-        """Of the values read so far, so that saving the file another way does not change it."""
-        return self._digest.hexdigest()[:32]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         squares: dict[str, float] = {}
@@ -76,7 +69,6 @@ class History:
             if (entry := self._entry(row)) is None:
                 continue
             arm, total = entry["arm"], entry["reward_sum"]
-            self._digest.update(repr(entry).encode())
             self.rows += 1
             self.counts[arm] += entry["count"]
             self.reward_sums[arm] = self.reward_sums.get(arm, 0.0) + total

@@ -18,6 +18,8 @@ from service.cli.remote import Remote, experiment_path, remote_options
 _PART_ROWS = 10_000
 _PART_BYTES = 3 * 2**20
 _ARMS_SHOWN = 20
+_UNNAMED = "unnamed"
+"""The id of every file that is given none, so that the service takes only one of them."""
 
 
 @click.command()
@@ -25,7 +27,7 @@ _ARMS_SHOWN = 20
 @click.argument("file", type=FILE)
 @column_option("Read a field from a column of another name, like reward_sum=clicks.")
 @click.option("--skip-unknown", is_flag=True, help="Skip rows of arms that the experiment lacks.")
-@click.option("--id", "import_id", help="Counts once. [default: a hash of the file's values]")
+@click.option("--id", "import_id", help="Names new data. Needed after the first import.")
 @click.option("--dry-run", is_flag=True, help="Check the file and show the totals, but load none.")
 @table_options
 @json_option
@@ -43,7 +45,8 @@ def command(
 ) -> None:
     """Load past results from CSV or JSON Lines ("-" is standard input).
 
-    The whole file is checked first, and loading it again counts nothing twice.
+    The whole file is checked first, and loading it again counts nothing twice. Give each
+    further file an --id, and only rows that are new.
 
     \b
     Totals have the columns  arm, count, reward_sum (or reward_mean)
@@ -59,16 +62,20 @@ def command(
         if not parts:
             notes = "".join(f"; {count:,} {note}" for note, count in history.notes.items())
             raise TableError(file, None, f"there are no rows to import{notes}")
-        upload = _Upload(remote, experiment, import_id or history.fingerprint, spool, parts)
-        answers = upload.send(dry_run=True) if dry_run or parts > 1 else []
+        # Rows have no identity, so only the user can tell new data from a file that has grown.
+        stats = experiment_path(experiment, "stats")
+        earlier = 0 if import_id else remote.call("GET", stats)["imported"]
+        upload = _Upload(remote, experiment, import_id or _UNNAMED, spool, parts)
+        answers = upload.send(dry_run=True) if dry_run or earlier or parts > 1 else []
+        if (new := _added(answers)) and earlier + new > history.counts.total():
+            raise _overlap(_UNNAMED)
         answers = answers if dry_run else upload.send(dry_run=False)
 
-    added = sum(round(each["observations"]) for each in answers if each["status"] == "applied")
     is_new = any(answer["status"] == "applied" for answer in answers)
     result = {
         "status": "applied" if is_new else "duplicate",
         "dry_run": dry_run,
-        "observations": added,
+        "observations": _added(answers),
         "rows": history.rows,
         "notes": history.notes,
         "arms": {
@@ -77,6 +84,19 @@ def command(
         },
     }
     (print_json if as_json else _print)(result)
+
+
+def _added(answers: list[dict[str, Any]]) -> int:
+    return sum(round(answer["observations"]) for answer in answers)
+
+
+def _overlap(import_id: str) -> exits.ConflictError:
+    under = "" if import_id == _UNNAMED else f" under --id {import_id!r}"
+    return exits.ConflictError(
+        f"This experiment has already imported other data{under}. If this file repeats any of it, "
+        "as one that has gained rows does, that would count twice.\n"
+        "Import only the rows that are new, with a new --id."
+    )
 
 
 def _parts(entries: Iterable[dict[str, Any]]) -> Iterator[list[str]]:
@@ -107,6 +127,8 @@ class _Upload:
                 body = {"import_id": f"{self._import_id}/{index}", "rows": json.loads(line)}
                 try:
                     answers.append(self._remote.call("POST", self._path, body, dry_run=dry_run))
+                except exits.ConflictError:
+                    raise _overlap(self._import_id) from None
                 except exits.UnreachableError as error:
                     advice = "Run the same command again: what was loaded will not count twice."
                     raise exits.UnreachableError(f"{error.message}\n{advice}") from None
@@ -125,7 +147,9 @@ def _print(result: dict[str, Any]) -> None:
     for note, count in result["notes"].items():
         click.echo(f"{count:,} {'row' if count == 1 else 'rows'} {note}")
     if result["status"] == "duplicate":
-        click.echo("Nothing added: this was imported before. If it is new data, give it an --id.")
+        click.echo(
+            "Nothing added: this was imported before. If it is new data, give it a new --id."
+        )
     else:
         verb = "Would import" if result["dry_run"] else "Imported"
         click.echo(f"{verb} {result['observations']:,} observations.")

@@ -9,13 +9,13 @@ import numpy as np
 from policies.totals import likely_squares
 from service import limits
 from service.engine.design import Design
-from service.engine.digests import import_event
+from service.engine.digests import import_events
 from service.engine.engine import Engine
 from service.engine.epochs import begin
 from service.engine.experiment import Experiment
 from service.engine.lane import Lane
 from service.engine.view import View
-from service.errors import InvalidRequest, LimitExceeded, Unavailable, UnknownArm
+from service.errors import ImportIdReused, InvalidRequest, LimitExceeded, Unavailable, UnknownArm
 from service.models.definition import ArmChange, ArmList, Definition
 from service.models.imports import Import, ImportReceipt
 from service.models.parsing import suggestion, validate
@@ -99,23 +99,28 @@ def with_arm_changed(name: str, change: ArmChange) -> Edit:
 
 
 async def import_history(engine: Engine, name: str, given: Import, dry_run: bool) -> ImportReceipt:
-    event = import_event(given.import_id)
+    of_id, of_rows = events = import_events(given)
     observations = math.fsum(row.count for row in given.rows)
     for _ in range(_ATTEMPTS):
         lane, view = await engine.synced(name)
-        reading = await engine.store.read(lane.keys, view.position, Lookups(events={event}))
+        reading = await engine.store.read(lane.keys, view.position, Lookups(events={*events}))
         content = _imported(view, given)
-        if reading.facts.events:
+        if of_rows in reading.facts.events:
             return {"status": "duplicate", "observations": 0}
+        if of_id in reading.facts.events:
+            raise ImportIdReused(
+                f"import_id: {given.import_id!r} was used for other rows. "
+                "Send only the rows that are new, under a new id."
+            )
         if view.tallies["imported"] + observations > limits.MAGNITUDE:
             raise LimitExceeded(
                 f"rows: an experiment's imports may count {limits.MAGNITUDE:g} observations in all."
             )
-        body = pack_body(Kind.IMPORT, [*content, event])
+        body = pack_body(Kind.IMPORT, [*content, *events])
         if (
             dry_run
             or not observations
-            or await _append(lane, view, body, events=[(event, math.inf)])
+            or await _append(lane, view, body, events=[(event, math.inf) for event in events])
         ):
             return {"status": "applied", "observations": observations}
     raise _contended()

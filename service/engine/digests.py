@@ -1,10 +1,12 @@
 """Short, fixed stand-ins for the text by which callers name units, events and requests."""
 
 from hashlib import blake2b
+from typing import Any
 
 from pydantic_core import to_json
 
 from service.models.decisions import ChooseRequest
+from service.models.imports import Import
 from service.store.records import FORCED, UNIT_DIGEST_BYTES, Chunk, unit_member
 
 LATEST = b"\xff"
@@ -34,15 +36,25 @@ def unit_event(unit: str, arm: str | None, event_id: str) -> bytes:
     return digest_of(f"u{len(unit)},{len(arm or '')}:{unit}{arm or ''}{event_id}")
 
 
-def import_event(import_id: str) -> bytes:
-    return digest_of(f"i:{import_id}")
+def import_events(given: Import) -> tuple[bytes, bytes]:
+    """Of its id, and of its id with its rows in any order."""
+    rows = sorted(
+        to_json([row.arm, row.count, row.reward_sum, row.reward_squares, _in_order(row.context)])
+        for row in given.rows
+    )
+    whole = blake2b(b"".join(rows)).hexdigest()
+    return digest_of(f"i:{given.import_id}"), digest_of(f"r{whole}:{given.import_id}")
 
 
 def body_digest(request: ChooseRequest) -> bytes:
-    context = sorted((request.get("context") or {}).items())
+    context = _in_order(request.get("context"))
     eligible = sorted(request.get("eligible") or ())
     body = to_json([context, eligible, *map(request.get, ("unit", "count", "force"))])
     return blake2b(body, digest_size=8).digest()
+
+
+def _in_order(context: dict[str, Any] | None) -> list[tuple[str, Any]]:
+    return sorted((context or {}).items())
 
 
 def unit_members(chunk: Chunk) -> list[bytes]:

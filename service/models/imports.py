@@ -28,7 +28,7 @@ class Import(Model):
     )
 
     import_id: Name
-    """An import counts once, however often it is sent."""
+    """An import counts once, however often it is sent. The same id with other rows is a 409."""
     rows: Annotated[list[ImportRow], Field(max_length=limits.IMPORT_ROWS)]
 
 

@@ -219,6 +219,16 @@ def test_an_import_counts_once_and_whole(api, new_experiment):
     assert (red["observations"], red["reward_sum"], red["mean"]) == (200, 9, 0.045)
 
 
+def test_an_import_id_is_refused_for_other_rows(api, new_experiment):
+    path = f"/experiments/{(name := new_experiment())}/import"
+    rows = [{"arm": "red", "count": 200, "reward_sum": 9}, {"arm": "green", "reward_sum": 1}]
+    ok(api.post(path, json={"import_id": "june", "rows": rows}))
+    grown = api.post(path, json={"import_id": "june", "rows": [*rows, rows[1]]})
+    assert refused(grown, 409, "import_id")["code"] == "import_id_reused"
+    reordered = ok(api.post(path, json={"import_id": "june", "rows": rows[::-1]}))
+    assert (reordered["status"], stats(api, name)["imported"]) == ("duplicate", 201)
+
+
 @pytest.mark.parametrize("changed", [False, True])
 def test_an_import_ages_from_when_it_was_made(api, new_experiment, changed):
     forgetful = {"name": "thompson", "half_life": "1d"}

@@ -10,6 +10,8 @@ from click.testing import CliRunner
 
 from loadtest.tables import open_table
 from service.cli import COMMANDS, main
+from service.cli.exits import UnreachableError
+from service.cli.remote import Remote
 
 
 @pytest.fixture
@@ -119,6 +121,51 @@ def test_an_import_counts_once_however_its_file_was_saved(run, new_experiment, t
     columns = ["--column", "count=views", "--column", "reward_sum=clicks"]
     assert "imported before" in run("import", name, "-", *columns, stdin=resaved)
     assert totals(name) == {"red": (100, 4.5), "green": (50, 5)}
+
+
+@pytest.mark.parametrize("context", [{}, {"age": "number"}])
+@pytest.mark.parametrize(
+    ("first_id", "second_id"), [([], []), (["--id=a"], []), (["--id=a"], ["--id=a"])]
+)
+@pytest.mark.parametrize(
+    ("first", "grown"),
+    [
+        ("arm,reward\n" + "red,1\n" * 3, "arm,reward\n" + "red,1\n" * 3 + "green,0\n" * 2),
+        ("arm,reward\n" + "red,1\n" * 3, "arm,reward\n" + "green,0\n" * 2 + "red,1\n" * 3),
+        ("arm,count,reward_sum\nred,3,3\n", "arm,count,reward_sum\nred,5,3\n"),
+    ],
+    ids=["appended", "newest first", "running totals"],
+)
+def test_a_file_that_has_grown_is_refused(
+    run, new_experiment, totals, monkeypatch, first, grown, first_id, second_id, context
+):
+    monkeypatch.setattr("service.cli.import_history._PART_ROWS", 2)
+    name = new_experiment(context=context)
+    run("import", name, "-", *first_id, stdin=first)
+    for dry_run in (["--dry-run"], []):
+        assert "twice" in run("import", name, "-", *second_id, *dry_run, stdin=grown, code=6)
+    assert totals(name) == {"red": (3, 3), "green": (0, 0)}
+    for _ in range(2):
+        run("import", name, "-", "--id=b", stdin="arm,reward\ngreen,0\ngreen,0\n")
+    assert "imported before" in run("import", name, "-", *first_id, stdin=first)
+    assert totals(name) == {"red": (3, 3), "green": (2, 0)}
+
+
+def test_an_interrupted_import_goes_on_where_it_stopped(run, new_experiment, totals, monkeypatch):
+    monkeypatch.setattr("service.cli.import_history._PART_ROWS", 2)
+    name, log = new_experiment(context={"age": "number"}), "arm,reward\n" + "red,1\n" * 5
+    call = Remote.call
+
+    def cut_off(remote, method, path, body=None, **query):
+        if body and body["import_id"].endswith("/2") and not query["dry_run"]:
+            raise UnreachableError("cut off")
+        return call(remote, method, path, body, **query)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Remote, "call", cut_off)
+        assert "again" in run("import", name, "-", stdin=log, code=3)
+    assert "Imported 3 " in run("import", name, "-", stdin=log)
+    assert totals(name)["red"] == (5, 5)
 
 
 @pytest.mark.parametrize(
