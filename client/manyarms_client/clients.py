@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from functools import partial, wraps
 from threading import Thread
+from types import EllipsisType
 from typing import Any, Concatenate, ParamSpec, Self, SupportsFloat, TypeVar, Unpack
 from weakref import WeakSet
 
@@ -68,7 +69,7 @@ class _BaseClient(ABC):
 
     def feedback_later(
         self,
-        decision_id: str | None = None,
+        decision_id: str | EllipsisType | None = ...,
         reward: SupportsFloat | None = None,
         **options: Unpack[FeedbackOptions],
     ) -> None:
@@ -232,7 +233,7 @@ class AsyncClient(_BaseClient):
 
     def feedback_later(
         self,
-        decision_id: str | None = None,
+        decision_id: str | EllipsisType | None = ...,
         reward: SupportsFloat | None = None,
         **options: Unpack[FeedbackOptions],
     ) -> None:

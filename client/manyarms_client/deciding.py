@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any, SupportsFloat, TypeVar, Unpack
 
 from manyarms_client import wire
@@ -68,7 +69,7 @@ def choose_batch(
 def feedback(
     session: Session,
     /,
-    decision_id: str | None = None,
+    decision_id: str | EllipsisType | None = ...,
     reward: SupportsFloat | None = None,
     **options: Unpack[FeedbackOptions],
 ) -> Steps[Status]:

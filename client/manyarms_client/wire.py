@@ -51,12 +51,16 @@ def choose_body(request: Mapping[str, object]) -> bytes:
 
 
 def feedback_body(event: Mapping[str, object]) -> bytes | None:
-    """None for feedback on a fallback, which there is no point in sending."""
+    """None for feedback on a fallback, which there is no point in sending.
+
+    An id of `...` was left out, as in feedback by unit. None is always a fallback's.
+    """
     if hasattr(event.get("decision_id"), "decision_id"):
         raise TypeError("pass decision.decision_id, not the decision itself")
-    about_unit = event.get("experiment") is not None or event.get("unit") is not None
-    if event.get("decision_id", "") is None and not about_unit:
+    if (decision_id := event.get("decision_id", ...)) is None:
         return None
+    if decision_id is ...:
+        event = {**event, "decision_id": None}
     if hasattr(reward := event.get("reward", ""), "__float__"):
         event = {**event, "reward": float(reward)}  # so that True is 1
     return _identified(event, "event_id")

@@ -192,7 +192,8 @@ def _key_in(request: FeedbackRequest) -> bytes | None:
     experiment, text = request.get("experiment"), request.get("decision_id")
     named = None if experiment is None else key_of(experiment)
     if text is None:
-        return None if request.get("unit") is None else named
+        # A fallback is not stored, so its unit's latest decision would be an unrelated one.
+        return None if "decision_id" in request else named
     if (id_ := parse_id(text)) is None:
         raise rewarding.not_issued()
     if named not in (None, id_.key):

@@ -16,9 +16,7 @@ def check_form(request: FeedbackRequest) -> None:
             raise InvalidRequest("reward: send `reward`, `rewards` or `shown: true`.")
     elif request.get("reward") is not None and request.get("rewards") is not None:
         raise InvalidRequest("rewards: send either `reward` or `rewards`, not both.")
-    if request.get("decision_id") is not None:
-        return
-    if request.get("unit") is None and "decision_id" in request:
+    if "decision_id" in request:
         return
     if request.get("unit") is None or request.get("experiment") is None:
         raise InvalidRequest(

@@ -64,6 +64,7 @@ class FeedbackRequest(TypedDict, total=False):
     """Names a decision by `decision_id`, or by `experiment`, `unit` and `event_id`."""
 
     decision_id: str | None
+    """Null is a fallback's, and is ignored. For feedback by unit, leave it out."""
     reward: Number | None
     rewards: Annotated[dict[Name, Number], Field(max_length=2 * limits.ARMS)] | None
     """Full feedback: what each eligible arm would have paid."""

@@ -65,6 +65,20 @@ def test_a_retry_after_a_lost_answer_counts_once(client, network, new_experiment
     assert (client.stats(name)["decisions"], earned(client, name)) == (1, 3)
 
 
+def test_a_fallback_never_credits_an_earlier_decision_of_its_unit(client, new_experiment):
+    name = new_experiment(reward=SUMMED)
+    client.choose(name, unit="ann")
+    about = {"experiment": name, "unit": "ann"}
+    assert client.feedback(None, 1, **about) == "ignored"
+    assert client.feedback_batch([{"decision_id": None, "reward": 1, **about}]) == ["ignored"]
+    client.feedback_later(None, 1, **about)
+    client.feedback_later(reward=5, **about)
+    client.flush()
+    assert earned(client, name) == 5
+    with pytest.raises(RefusedError, match="decision_id"):
+        client.feedback(reward=1)
+
+
 def test_a_reset_is_not_repeated_once_it_may_have_run(client, network, new_experiment):
     network.answers_to_lose = 1
     with pytest.raises(UnavailableError):

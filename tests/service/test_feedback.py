@@ -156,6 +156,17 @@ def test_forced_and_fallback_decisions_teach_nothing(api, new_experiment):
     assert (stats(api, name)["decisions"], reward_sum(api, name)) == (0, 0)
 
 
+@pytest.mark.parametrize(
+    "outcome", [{"reward": 1, "event_id": "e"}, {"reward": 1}, {"shown": True}]
+)
+def test_a_fallback_never_credits_an_earlier_decision_of_its_unit(api, new_experiment, outcome):
+    name = new_experiment(confirm=True)
+    choose(api, name, unit="ann")
+    for about in ({"experiment": name, "unit": "ann"}, {"unit": "ann"}):
+        assert status(api, {"decision_id": None}, **about, **outcome) == "ignored"
+    assert (stats(api, name)["decisions"], reward_sum(api, name)) == (0, 0)
+
+
 def test_an_invalid_item_does_not_hold_up_its_batch(api, new_experiment):
     first, last = choose_many(api, new_experiment(), 2)
     good = [{"decision_id": d["decision_id"], "reward": 1} for d in (first, last)]
