@@ -111,6 +111,8 @@ class View:
             self.evidence.add_full(events.take(events.full), money)
         self.tallies["served"] += int(events.created.sum())
         self.tallies["decisions"] += int(events.counted.sum())
+        if lowest := int(events.position.max(initial=0)):
+            self.tallies["longest_slate"] = max(self.tallies["longest_slate"], lowest + 1)
         if len(voided := events.arm[events.counted < 0]):
             np.add.at(self.voided, voided, 1)
             self.tallies["voided"] += len(voided)

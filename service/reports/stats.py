@@ -12,13 +12,11 @@ from service.engine.view import IGNORED_CONTEXT
 from service.models import reports
 from service.reports.standing import Standing
 
-_SLOTS_SHOWN = 10
-
 
 def stats_of(standing: Standing, rows: list[int] | None = None) -> reports.Stats:
     """With `rows`, only those arms are described."""
     experiment, report, tallies = standing.experiment, standing.report, standing.view.tallies
-    slots = min(standing.experience.slots.shape[2], _SLOTS_SHOWN)
+    slots = tallies["longest_slate"]
     unconfirmed = tallies["served"] - tallies["decisions"] if experiment.definition.confirm else 0
     return {
         "experiment": experiment.name,

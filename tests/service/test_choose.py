@@ -157,6 +157,14 @@ def test_the_effect_of_a_slot_is_learned(api, new_experiment):
     assert stats(api, name)["slot_effects"] == pytest.approx([1, 0.5, 0.25], abs=0.08)
 
 
+@pytest.mark.parametrize("count", [1, 7, 10, 30])
+def test_each_slot_of_the_longest_slate_has_an_effect(api, new_experiment, count):
+    name = new_experiment(arms=list(range(30)), policy="uniform")
+    choose(api, name, count=count)
+    choose(api, name)
+    assert stats(api, name)["slot_effects"] == ([1] * count if count > 1 else None)
+
+
 def test_a_retry_with_a_request_id_gets_the_same_decision(api, new_experiment):
     name = new_experiment(arms=TEN)
     body = {"experiment": name, "request_id": "page-1", "count": 2}
