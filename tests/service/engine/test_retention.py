@@ -53,6 +53,22 @@ def test_nothing_of_a_decision_outlasts_its_retention(rig):
     assert reward_sum(api, name) == stats(api, name)["decisions"] == 113
 
 
+def test_after_a_window_is_shortened_the_log_still_goes_in_order(rig):
+    """Were the newer decision to go first, a retry of its event would reward the older one."""
+    api, name = rig.api, rig.create("shortened", reward={"window": 4}, retention=0.1)
+    older = choose(api, name, unit="ann")
+    rig.create(name, reward={"window": 0.5}, retention=0.1)
+    choose(api, name, unit="ann")
+    order = {"experiment": name, "unit": "ann", "event_id": "order", "reward": 1}
+    assert ok(api.post("/feedback", json=order))["status"] == "applied"
+    time.sleep(2)
+    assert chunks(rig, name) == 2
+    assert ok(api.post("/feedback", json=order))["status"] == "duplicate"
+    assert status(api, older, 1) == "applied"
+    wait_until(lambda: not chunks(rig, name), "the log to go")
+    assert reward_sum(api, name) == 2
+
+
 def test_short_of_memory_the_oldest_closed_log_goes_first(rig):
     note = {"note": "category"}
     still_open = rig.create("open", context=note)
