@@ -48,7 +48,7 @@ def simulate(
     if world.adaptive and learn_every > 1:
         raise ValueError("this world reacts to every decision, so learn after each one")
     if world.length is not None and rounds > world.length:
-        raise ValueError(f"this world has only {world.length} rounds")
+        raise ValueError(f"this world ends after round {world.length}")
     world_rng, player_rng = np.random.default_rng(seed).spawn(2)
     world.start(runs, rounds, world_rng)
     problem = world.problem

@@ -220,7 +220,8 @@ class Table:
     def _misfit(self, found: int, expected: int) -> str:
         quote = f"put quotes around values that hold {self.separator!r}"
         fix = quote if found > expected else "complete the row or remove it"
-        return f"the header has {expected} columns but this row has {found}; {fix}"
+        columns = "column" if expected == 1 else "columns"
+        return f"the header has {expected} {columns} but this row has {found}; {fix}"
 
     def _json_rows(self, lines: Iterator[str]) -> Iterator[Row]:
         rows = 0

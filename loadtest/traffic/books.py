@@ -122,7 +122,7 @@ class Books:
         accounts, arms = self.accounts[experiment], stats["arms"]
         decisions = sum(account.decisions for account in accounts.values())
         if not decisions <= stats["decisions"] <= decisions + self.unanswered:
-            yield f"{experiment}: {stats['decisions']} decisions, but {decisions} were counted here"
+            yield f"{experiment}: decisions are {stats['decisions']}, but {decisions} by our count"
         # An arm that was removed long ago is no longer listed.
         for name, arm in arms.items():
             own = accounts[name]
@@ -130,7 +130,7 @@ class Books:
             unseen = arm["decisions"] - own.decisions
             expected = own.reward_sum + silent * default
             if not 0 <= unseen <= self.unanswered:
-                yield f"{experiment}, {name}: {arm['decisions']} decisions, not {own.decisions}"
+                yield f"{experiment}, {name}: decisions are {arm['decisions']}, not {own.decisions}"
             elif silent < 0 or own.answered + silent + arm["pending"] != arm["decisions"]:
                 yield f"{experiment}, {name}: observations and pending do not add up to decisions"
             elif not isclose(arm["reward_sum"], expected, rel_tol=1e-9, abs_tol=1e-6):

@@ -36,9 +36,9 @@ def staged(job: Job, call: Call, keep: bool) -> Iterator[None]:
 def report_of(driver: Driver, call: Call) -> Json:
     job, meter, books = driver.job, driver.meter, driver.job.books
     stats, differences = _audited(job, call, patient=bool(meter.fallbacks))
-    differences += [f"{what}, {times} times" for what, times in books.broken.items()]
+    differences += [f"{what} (x{times})" for what, times in books.broken.items()]
     if driver.undelivered:
-        differences.append(f"{driver.undelivered} events could not be delivered")
+        differences.append(f"events that could not be delivered: {driver.undelivered}")
     total = call("GET", "/stats", prefix=f"{job.staging.name}-")
     periods = [books.periods[period] for period in sorted(books.periods)]
     compared, lift = books.compared, total["lift"] or {}

@@ -15,7 +15,7 @@ from loadtest.tables import Conventions, TableError
 from service.cli import exits
 from service.cli.arguments import Moment, column_option
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import json_option, print_json, printable, progress_bar, show, table
+from service.cli.output import json_option, plural, print_json, printable, progress_bar, show, table
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, experiment_path, remote_options
 
@@ -197,9 +197,9 @@ def _print(result: dict[str, Any]) -> None:
             return "-"
         return "{:.4g} [{:.3g}, {:.3g}]".format(estimate["value"], *estimate["interval"])
 
-    click.echo(f"{result['decisions']:,} decisions earned {cell(result['logged'])} each.")
+    click.echo(f"{plural(result['decisions'], 'decision')} earned {cell(result['logged'])} each.")
     for note, count in result["notes"].items():
-        click.echo(f"{count:,} {'row' if count == 1 else 'rows'} {note}")
+        click.echo(f"{plural(count, 'row')} {note}")
     rows = [
         (
             found["target"],
@@ -215,4 +215,5 @@ def _print(result: dict[str, Any]) -> None:
         if caution := _CAUTIONS.get(found["support"]):
             click.echo(f"{name}: {caution.format(covered=found['mean_weight'])}.")
         if "replayed_decisions" in found:
-            click.echo(f"{name}: this is over its first {found['replayed_decisions']:,} decisions.")
+            replayed = plural(found["replayed_decisions"], "decision")
+            click.echo(f"{name}: this is over its first {replayed}.")

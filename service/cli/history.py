@@ -8,6 +8,7 @@ from typing import Any
 from unicodedata import normalize
 
 from loadtest.tables import Row, Table, TableError
+from service.cli.output import plural
 
 FIELDS = (
     "arm",
@@ -145,7 +146,9 @@ class History:
         slack = _ROUNDING * abs(total)
         low, high = count * self._reward["min"], count * self._reward["max"]
         if not (count and low - slack <= total <= high + slack):
-            raise row.error(f"{count} rewards in {self._range()} cannot add up to {total:g}")
+            raise row.error(
+                f"{plural(count, 'reward')} in {self._range()} cannot add up to {total:g}"
+            )
         entry = {"count": count, "reward_sum": float(min(max(total, low), high))}
         if "reward_squares" in self._columns:
             squares = row.optional_number(self._columns["reward_squares"])

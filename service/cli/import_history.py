@@ -12,7 +12,7 @@ from service.cli import exits
 from service.cli.arguments import column_option
 from service.cli.files import FILE, reading, table_options
 from service.cli.history import History
-from service.cli.output import json_option, print_json, progress_bar, show, table
+from service.cli.output import json_option, plural, print_json, progress_bar, show, table
 from service.cli.remote import Remote, experiment_path, remote_options
 
 _PART_ROWS = 10_000
@@ -143,13 +143,13 @@ def _print(result: dict[str, Any]) -> None:
     ]
     show(table(["arm", "count", "mean"], rows[:_ARMS_SHOWN]))
     if len(rows) > _ARMS_SHOWN:
-        click.echo(f"and {len(rows) - _ARMS_SHOWN:,} more arms, which --json lists")
+        click.echo(f"and {plural(len(rows) - _ARMS_SHOWN, 'more arm')}, which --json lists")
     for note, count in result["notes"].items():
-        click.echo(f"{count:,} {'row' if count == 1 else 'rows'} {note}")
+        click.echo(f"{plural(count, 'row')} {note}")
     if result["status"] == "duplicate":
         click.echo(
             "Nothing added: this was imported before. If it is new data, give it a new --id."
         )
     else:
         verb = "Would import" if result["dry_run"] else "Imported"
-        click.echo(f"{verb} {result['observations']:,} observations.")
+        click.echo(f"{verb} {plural(result['observations'], 'observation')}.")

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from service.cli.output import printable, show, table
+from service.cli.output import plural, printable, show, table
 
 _DIFFERENCES_SHOWN = 10
 
 
 def show_report(report: dict[str, Any]) -> None:
     click.echo(
-        f"{report['world']} under {report['policy']}: {report['decisions']:,} decisions "
+        f"{report['world']} under {report['policy']}: {plural(report['decisions'], 'decision')} "
         f"in {report['seconds']:.1f} s. "
         f"True regret: {_text(report['true_regret'])} {report['unit']}.\n"
     )

@@ -27,6 +27,11 @@ def printable(text: object) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
 
 
+def plural(count: float, noun: str) -> str:
+    number = f"{count:,.0f}"
+    return f"{number} {noun}{'' if number == '1' else 's'}"
+
+
 def console() -> "Console":
     from rich.console import Console
 

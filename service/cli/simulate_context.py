@@ -9,7 +9,7 @@ import click
 from loadtest.tables import Conventions
 from service.cli.arguments import seed_option
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import json_option, print_json, printable, progress_bar, show, table
+from service.cli.output import json_option, plural, print_json, printable, progress_bar, show, table
 from service.cli.policy_specs import PolicySpec
 from service.cli.simulate_compare import policies_option, suited
 
@@ -79,7 +79,7 @@ def labelled(
     for kind in dict.fromkeys(world.kinds.values()):
         names = ", ".join(name for name, its in world.kinds.items() if its == kind)
         click.echo(printable(f"{kind}: {names}"))
-    click.echo(f"\nMistakes in {setup.rounds:,} rows with {world.problem.arms} labels\n")
+    click.echo(f"\nMistakes in {plural(setup.rounds, 'row')} with {world.problem.arms} labels\n")
     cells = [
         [name, _mean(score), f"{min(score['runs']):,.0f}", f"{max(score['runs']):,.0f}"]
         for name, score in mistakes.items()

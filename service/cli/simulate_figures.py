@@ -36,4 +36,4 @@ def published(runs: int, seed: int, as_json: bool) -> None:
         )
         show(table(["set-up", "policy", "published", "ours ± s.e.", "agrees"], rows, names=2))
     if differing := sum(not figure.agrees for figure in figures):
-        raise click.ClickException(f"{differing} of {len(figures)} figures differ.")
+        raise click.ClickException(f"Figures that differ: {differing} of {len(figures)}.")

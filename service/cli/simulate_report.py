@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from service.cli.output import print_json, show, table
+from service.cli.output import plural, print_json, show, table
 
 if TYPE_CHECKING:
     from loadtest.comparison import Curve, Score, Setup
@@ -27,7 +27,8 @@ def show_scores(world: "World", setup: "Setup", scores: list["Score"], as_json: 
         "bound on regret": [_number(score.bound) if score.bound else "" for score in scores],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
-    click.echo(f"{setup.rounds:,} rounds; the mean of {setup.runs:,} runs ± its 95% margin\n")
+    rounds = plural(setup.rounds, "round")
+    click.echo(f"{rounds}; the mean of {setup.runs:,} runs ± its 95% margin\n")
     show(table(list(columns), zip(*columns.values(), strict=True), names=2))
 
     busiest = sorted(range(len(arms)), key=lambda arm: -sum(s.pulls[arm] for s in scores))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from service.cli import exits
-from service.cli.output import console, json_option, print_json, printable, show, table
+from service.cli.output import console, json_option, plural, print_json, printable, show, table
 from service.cli.remote import Remote, experiment_path, remote_options
 
 if TYPE_CHECKING:
@@ -89,14 +89,14 @@ def _updates(
 def _report(title: str, top: int, stats: Stats, footer: str | None = None) -> "RenderableType":
     from rich.console import Group
 
-    counts = (f"{stats[count]:,.0f} {count}" for count in ("decisions", "observations", "pending"))
-    parts: list[RenderableType] = [printable(f"{title}: {', '.join(counts)}")]
+    counts = ", ".join(plural(stats[f"{noun}s"], noun) for noun in ("decision", "observation"))
+    parts: list[RenderableType] = [printable(f"{title}: {counts}, {stats['pending']:,.0f} pending")]
     if arms := stats.get("arms"):
         ranked = sorted(arms, key=lambda name: (-arms[name]["share"], -arms[name]["decisions"]))
         headings = ["arm", "decisions", "observations", "mean", "95% interval", "share", "P(best)"]
         parts.append(table(headings, [_arm_row(name, arms[name]) for name in ranked[:top]]))
         if len(arms) > top:
-            parts.append(f"and {len(arms) - top:,} more arms; raise --top to see them")
+            parts.append(f"and {plural(len(arms) - top, 'more arm')}; raise --top to see all")
     parts += map(printable, _conclusions(stats))
     return Group(*parts, *([] if footer is None else [footer]))
 

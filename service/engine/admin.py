@@ -171,8 +171,8 @@ def _imported(view: View, given: Import) -> list[Any]:
         total = min(max(row.reward_sum, low), high)
         if not math.isclose(total, row.reward_sum) and not (rules.clip and row.count == 1):
             raise InvalidRequest(
-                f"rows[{index}].reward_sum: {row.count:g} rewards from {rules.min:g} to "
-                f"{rules.max:g} cannot add up to {row.reward_sum:g}."
+                f"rows[{index}].reward_sum: with a count of {row.count:g}, rewards from "
+                f"{rules.min:g} to {rules.max:g} cannot add up to {row.reward_sum:g}."
             )
         try:
             context = experiment.contexts.store(row.context, []) if row.context else None

@@ -57,7 +57,7 @@ class Order:
         mask &= experiment.available
         if not mask.any():
             raise NoEligibleArm(
-                f"eligible: none of these {len(names)} names is an available arm"
+                "eligible: it names no available arm"
                 + (f"; {self.unknown[0]!r}, for one, is unknown." if self.unknown else ".")
             )
         if np.count_nonzero(mask) < np.count_nonzero(experiment.available):

@@ -41,7 +41,7 @@ def test_regret_is_against_the_best_single_arm_so_far():
     result = simulate(world, Stubborn, 3, hindsight=True)
     assert result.regret.tolist() == [[0.5, 0.25, 1.0]]
     assert result.reward.tolist() == [1.0]
-    with pytest.raises(ValueError, match="only 3 rounds"):
+    with pytest.raises(ValueError, match="ends after round 3"):
         simulate(world, Stubborn, 4)
 
 

@@ -134,7 +134,7 @@ def test_a_decision_that_the_generator_did_not_ask_for_fails_the_check(service, 
         uvloop.run(run.run(Load(visits=20)))
         assert report_of(run, remote.call)["differences"] == []
         choose(api, *job.experiments)
-        assert "were counted here" in report_of(run, remote.call)["differences"][0]
+        assert "by our count" in report_of(run, remote.call)["differences"][0]
 
 
 def test_it_gives_up_on_a_service_that_is_gone(closed_url, monkeypatch):

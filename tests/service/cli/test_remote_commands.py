@@ -63,7 +63,7 @@ def test_apply_checks_every_definition_before_it_changes_any(run, api, unique_na
 def test_apply_resets_only_when_allowed_and_only_what_it_must(run, new_experiment, totals):
     kept, lost = new_experiment(arms=["a"]), new_experiment(arms=["a"])
     for name in (kept, lost):
-        run("import", name, "-", stdin="arm,reward\na,1\n")
+        assert "Imported 1 observation." in run("import", name, "-", stdin="arm,reward\na,1\n")
     file = f"{kept}: {{arms: [a], explore: 0.1}}\n{lost}: {{arms: [a], reward: {{goal: minimize}}}}"
     assert "--reset" in run("apply", "-", stdin=file, code=6)
     run("apply", "-", "--reset", "--dry-run", stdin=file)
@@ -82,7 +82,8 @@ def test_choose_feedback_stats_and_list(run, new_experiment):
     assert run("feedback", *refund, "--json") == {"status": "applied"}
     assert run("stats", name, "--json")["arms"][arm]["reward_sum"] == 2
     report = run("stats", name, "--top", "1").splitlines()
-    assert report[0] == f"{name}: 1 decisions, 1 observations, 0 pending"
+    assert report[0] == f"{name}: 1 decision, 1 observation, 0 pending"
+    assert report[3].startswith("and 1 more arm;")
     assert report[2].split()[:3] == [arm, "1", "1"]
     assert [name, "auto", "2", "1"] in [line.split() for line in run("list").splitlines()]
     assert len(run("choose", name, "--count", "2").splitlines()) == 3
@@ -177,6 +178,7 @@ def test_an_interrupted_import_goes_on_where_it_stopped(run, new_experiment, tot
         ),
         ("arm,reward\nred,1\nred,2\n", "line 3: the reward 2 is outside"),
         ("arm,count,reward_sum\nred,5,1\nred,5,6\n", "line 3: 5 rewards in"),
+        ("arm,count,reward_sum\nred,1,6\n", "line 2: 1 reward in"),
         ("arm,count,reward\nred,5,1\n", "could be a sum or a mean"),
         ("arm,views,reward_sum\nred,5,1\n", "--column count="),
         ("arm,views,clicks\nred,5,1\n", "--column reward_sum="),

@@ -103,7 +103,7 @@ def test_published_fails_when_a_figure_differs(monkeypatch):
     close, far = (figures.Figure("set-up", "ucb", 10, ours, 1, 0.5) for ours in (13.9, 14.1))
     monkeypatch.setattr(figures, "all_figures", lambda runs, seed: [close, far])
     result = simulate("published")
-    assert (result.exit_code, "1 of 2 figures differ" in result.output) == (1, True)
+    assert (result.exit_code, "differ: 1 of 2" in result.output) == (1, True)
 
 
 @pytest.mark.parametrize("policy", ["hedge", "hedge:eta=1"])
