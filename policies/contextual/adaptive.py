@@ -14,8 +14,14 @@ from policies.problem import Bools, Floats, Observations, Problem, Progress
 from policies.shares import normalized
 
 _OPTIMISM = 0.5
-_SPREAD = 0.35
+_SPREAD = 0.24
 """Both in standard errors."""
+_WIDENING = 0.75
+_HORIZON = 0.1
+"""A variance grows by `_WIDENING` x log(1 + `_HORIZON` x the average arm's observations over those
+behind the estimate), as in Lai's index."""
+_TRUSTED_FOR = 5000
+"""At this many observations an arm, any arm may beat its forecast by the spread of all rewards."""
 _LEAST_ERROR = 1e-100
 """An arm that is sold at cost has a value that is certain."""
 _FARTHEST = 25.0
@@ -25,9 +31,12 @@ _FARTHEST = 25.0
 class AdaptiveLinear(LinearPolicy):
     """A linear model that learns which features matter and notices when the world changes.
 
-    An arm's index is its expected value plus half a standard error. Its share falls like a normal
-    density with the distance from the top index, measured in its own standard errors, and grows
-    with that error. So probabilities have a closed form, and cost no posterior draws.
+    An arm's index is its expected value plus half a standard error. Its share falls like a
+    normal density with the distance from the top index, measured in its own standard errors, and
+    grows with that error. So probabilities have a closed form, and cost no posterior draws.
+
+    The more traffic there is for each arm, the cheaper a check and the dearer a missed winner. So
+    with that traffic the errors of neglected arms widen, and what arms say of each other fades.
     """
 
     name = "auto"
@@ -60,14 +69,15 @@ class AdaptiveLinear(LinearPolicy):
         posterior = learned_posterior(fit)
         if "recent" in fit.state and (changed := recency.after_change(fit, posterior)):
             fit, posterior = changed, learned_posterior(changed)
-        forecast, unit = Forecast(fit, posterior), np.abs(fit.unit)
+        traffic, trial = fit.evidence.count.mean(), fit.evidence.trial
+        forecast, unit = Forecast(fit, posterior, (traffic / _TRUSTED_FOR) ** 2), np.abs(fit.unit)
         least = np.minimum(fit.value_of(0.0), fit.value_of(1.0))
 
         def score(columns: Floats) -> Choice:
             values, variances = forecast(columns)
             # A line can predict less than is possible, and would then never be put to the test.
             np.maximum(values, least, out=values)
-            errors = np.sqrt(variances) * unit + _LEAST_ERROR
+            errors = np.sqrt(_widened(variances, traffic, trial)) * unit + _LEAST_ERROR
             indices, per_spread = values + _OPTIMISM * errors, 1 / (_SPREAD * errors)
 
             def choose(eligible: Bools, turns: int) -> Floats:
@@ -86,3 +96,17 @@ class AdaptiveLinear(LinearPolicy):
             return choose
 
         return score
+
+
+def _widened(variances: Floats, traffic: float, trial: float) -> Floats:
+    """An estimate of variance v counts as 1 / v observations and one trial. This is a hot path."""
+    factor = variances * trial
+    factor += 1
+    np.divide(variances, factor, out=factor)
+    factor *= _HORIZON * traffic
+    factor += 1
+    np.log(factor, out=factor)
+    factor *= _WIDENING
+    factor += 1
+    factor *= variances
+    return factor

@@ -54,10 +54,18 @@ class Fit:
 class Forecast:
     """Each arm's expected value in a context, and how unsure its reward is."""
 
-    def __init__(self, fit: Fit, posterior: Posterior) -> None:
+    def __init__(self, fit: Fit, posterior: Posterior, doubt: float = 0.0) -> None:
+        """`doubt` is a variance by which any arm may be better than the other arms suggest."""
+        mean, covariance = posterior.mean, posterior.covariance
+        if doubt:
+            shift, spread = posterior.loosened(doubt)
+            # An unlucky arm keeps the support of the others, or it would be dropped too soon.
+            mean = mean + shift * (shift[:, :1] * fit.unit[:, None] > 0)
+            # Exceptions are rare, so one trial is enough. After it, only a raised mean counts.
+            untried = 1 / (1 + fit.evidence.count[:, None] / fit.evidence.trial)
+            covariance += (untried * spread)[:, :, None] * spread[:, None]
         self._terms = fit.basis.terms
-        self._weights = fit.values(posterior.mean[:, :, None])[:, 0]
-        covariance = posterior.covariance
+        self._weights = fit.values(mean[:, :, None])[:, 0]
         pending = fit.progress.pending[fit.run]
         if pending.any():
             # Decisions that await feedback count as pulls in the average context.

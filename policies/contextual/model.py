@@ -21,6 +21,7 @@ _MOST_CELLS = 2**22
 _LEAST_VARIANCE = 1e-13
 """Below this share of the mean squared reward, a variance is rounding."""
 _LOOP_ABOVE = 12
+_TRIAL_EVENTS = 10
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Evidence:
         """Observations for each telling event: 1/p for clicks at rate p, 1 for steady amounts."""
         nearest_end = max(min(abs(self.centre), abs(1 - self.centre)), self.scale / 1e3)
         return 1 + (self.scale / nearest_end) ** 2
+
+    @property
+    def trial(self) -> float:
+        """The observations it takes before an arm's own rewards say much about it."""
+        return _TRIAL_EVENTS * self.rarity
 
     def residual(self, coefficients: Floats) -> Floats:
         """(K,) sums of squared errors."""
@@ -134,6 +140,16 @@ class Posterior:
         covariance += arms.covariance
         covariance *= np.outer(arms.size, arms.size)
         return covariance
+
+    def loosened(self, variance: float) -> tuple[Floats, Floats]:
+        """What changes if an arm's own constant, alone, has this much more prior variance.
+
+        Two (K, D) arrays: one adds to its mean, and the other's outer square to its covariance.
+        """
+        column, extra = self.arms.covariance[:, 0], variance / self.arms.own[0]
+        gain = extra / (1 + extra * np.maximum(1 - column[:, :1], 0.0))
+        direction = column * self.arms.size
+        return direction * gain * self.own_mean[:, :1], direction * np.sqrt(gain)
 
     def deviations(self, draws: int, rng: np.random.Generator) -> Floats:
         """(K, D, draws) joint draws of the coefficients, less their mean."""

@@ -22,8 +22,6 @@ _CONSTANT_PRIOR = _VARIANCES**0.25 * np.exp(-_VARIANCES / 2)
 _BROAD = 3.0
 _BROAD_FOR = 300
 """Past this many observations an arm, the first prior narrows, to tell small effects from none."""
-_NOISE_EVENTS = 10
-"""An arm's noise is believed to differ from the others' once it has seen about this many events."""
 _LEAST_NOISE = 1e-3
 
 
@@ -41,9 +39,9 @@ def _refit(evidence: Evidence, first: Posterior, group: Ints) -> Posterior:
     arms = first.arms
     left = arms.covariance.diagonal(axis1=1, axis2=2)
     noise = _noise(evidence, first.mean, (1 - left).sum(axis=1))
-    heard = evidence.count > 0
-    fits = _log_likelihoods(first.own_mean[heard], left[heard], arms.own, noise[heard, None])
-    own = _variances(fits.sum(axis=0), group)[group]
+    heard, rarity = evidence.count > 0, evidence.rarity
+    measured = _measurements(first.own_mean[heard], left[heard], arms.own, noise[heard, None])
+    own = _variances(_log_likelihoods_of_spread(*measured, arms.own), group, rarity)[group]
 
     trait, term = arms.places
     relative = (first.shared / arms.own)[arms.places]
@@ -51,39 +49,59 @@ def _refit(evidence: Evidence, first: Posterior, group: Ints) -> Posterior:
         first.shared_mean / np.sqrt(relative),
         first.shared_covariance.diagonal() / relative,
     )
-    fits = _log_likelihoods(mean, left, first.shared[arms.places], noise.mean())
-    shared = np.tile(_variances(fits[trait == 0], group)[group], (len(first.shared), 1))
+    fits = _log_likelihoods(*_measurements(mean, left, first.shared[arms.places], noise.mean()))
+    shared = np.tile(_variances(fits[trait == 0], group, rarity)[group], (len(first.shared), 1))
     if len(shared) > 1:
-        shared[1:] = _variances(fits[trait > 0], group[term[trait > 0]])[group]
+        shared[1:] = _variances(fits[trait > 0], group[term[trait > 0]], rarity)[group]
     return Posterior(ArmFits(evidence, arms.traits, own, noise), shared)
 
 
 def _noise(evidence: Evidence, coefficients: Floats, fitted: Floats) -> Floats:
     """Each arm's residual variance, drawn towards that of all arms."""
     residual, free = evidence.residual(coefficients), np.maximum(evidence.count - fitted, 0.0)
-    pooled, weight = (residual.sum() + 1) / (free.sum() + 1), _NOISE_EVENTS * evidence.rarity
+    pooled, weight = (residual.sum() + 1) / (free.sum() + 1), evidence.trial
     noise: Floats = (residual + weight * pooled) / (free + weight)
     return np.maximum(noise, _LEAST_NOISE)
 
 
-def _log_likelihoods(mean: Floats, left: Floats, prior: Floats, noise: Floats | float) -> Floats:
-    """Of each candidate variance, on a new last axis.
+def _measurements(
+    mean: Floats, left: Floats, prior: Floats, noise: Floats | float
+) -> tuple[Floats, Floats]:
+    """Each coefficient's precision, and its measurement times that, with a new last axis.
 
-    `mean` and `left` are a coefficient's posterior mean and variance, in units of its `prior`.
+    `mean` and `left` are its posterior mean and variance, in units of its `prior`.
     """
-    precision = (np.maximum(1 / left - 1, 0.0) / (noise * prior))[..., None] * _VARIANCES
-    pull = (np.square(mean / (left * noise)) / prior)[..., None] * _VARIANCES
-    fits: Floats = (pull / (1 + precision) - np.log1p(precision)) / 2
+    precision = np.maximum(1 / left - 1, 0.0) / (noise * prior)
+    return precision[..., None], (mean / (left * noise * np.sqrt(prior)))[..., None]
+
+
+def _log_likelihoods(precision: Floats, pull: Floats, variances: Floats = _VARIANCES) -> Floats:
+    """Of each candidate variance, along the last axis."""
+    ratio = precision * variances
+    fits: Floats = (np.square(pull) * variances / (1 + ratio) - np.log1p(ratio)) / 2
     return fits
 
 
-def _variances(fits: Floats, group: Ints) -> Floats:
+def _log_likelihoods_of_spread(precision: Floats, pull: Floats, broad: Floats) -> Floats:
+    """Of each candidate variance among the arms, about a centre that is unknown.
+
+    The first fit's centre carries the errors of little-played arms. Were it taken as known, a
+    well-measured leader would seem to stand apart from it in every term, however idle.
+    """
+    heeded = 1 / (1 + precision * _VARIANCES)
+    pooled = (precision * heeded).sum(axis=0), (pull * heeded).sum(axis=0)
+    fits: Floats = _log_likelihoods(precision, pull).sum(axis=0)
+    return fits + _log_likelihoods(*pooled, broad[:, None])
+
+
+def _variances(fits: Floats, group: Ints, rarity: float) -> Floats:
     """Each group's expected variance. Groups lend each other evidence, but for the constant."""
     fits = (np.arange(group.max() + 1)[:, None] == group) @ fits
     likelihood = np.exp(fits - fits.max(axis=1, keepdims=True))
     given_typical = likelihood @ _ALIKE.T
     # Together, the features are unlikely to explain many times the variance that there is.
-    typical = np.log(given_typical[1:]).sum(axis=0) - _VARIANCES * (len(fits) - 1) / 10
+    # A click rate p that doubles moves by only a share p of it, so rare events leave less room.
+    typical = np.log(given_typical[1:]).sum(axis=0) - _VARIANCES * rarity * (len(fits) - 1) / 10
     belief = likelihood * (np.exp(typical - typical.max()) / given_typical @ _ALIKE)
     belief[0] = likelihood[0] * _CONSTANT_PRIOR
     variances: Floats = belief @ _VARIANCES / belief.sum(axis=1)

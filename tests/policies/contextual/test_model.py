@@ -8,6 +8,7 @@ from policies.contextual import encoding, model, products
 from policies.contextual.basis import arm_traits
 from policies.contextual.fit import Fit, Forecast
 from policies.contextual.layout import Layout
+from policies.contextual.relevance import learned_posterior
 from policies.learner import Learner
 from policies.lints import LinTS
 from policies.linucb import LinUCB
@@ -85,6 +86,31 @@ def test_the_fit_is_a_batch_ridge_solve(arms, features, most_shared, rng, monkey
     drawn = np.einsum("nd,ndm->nm", terms[:20], posterior.deviations(4000, rng)[arm[:20]])
     # The variance of 4,000 normal draws has a relative standard error of 2.2%.
     np.testing.assert_allclose(drawn.var(axis=1), variance[:20], rtol=0.1)
+
+
+def test_loosening_an_arm_is_a_refit_with_a_wider_prior_on_its_constant(rng):
+    arm, contexts = rng.integers(3, size=60), numbers(rng.normal(size=(60, 1)))
+    fit = fit_of(taught(LinUCB(), Problem(3, numbers=1), arm, rng.random(60), contexts))
+
+    def posterior(constant):
+        own = np.append(constant, np.full(len(fit.basis.group) - 1, 0.1))
+        arms = model.ArmFits(fit.evidence, fit.traits, own, np.array([0.5, 1, 2]))
+        return model.Posterior(arms, np.zeros((1, len(own))))
+
+    narrow, wide = posterior(0.01), posterior(0.31)
+    shift, spread = narrow.loosened(0.3)
+    np.testing.assert_allclose(narrow.mean + shift, wide.mean, atol=1e-12)
+    added = spread[:, :, None] * spread[:, None]
+    np.testing.assert_allclose(narrow.covariance + added, wide.covariance, atol=1e-12)
+
+
+def test_a_leader_with_most_of_the_traffic_does_not_make_idle_context_seem_to_matter(rng):
+    arm = np.append(np.zeros(100_000, dtype=int), np.arange(1, 10).repeat(300))
+    contexts = Contexts(np.zeros((len(arm), 0)), rng.integers(8, size=(len(arm), 3)))
+    problem = Problem(10, categories=(8, 8, 8))
+    fit = fit_of(taught(Auto(), problem, arm, rng.random(len(arm)) < 0.3, contexts))
+    # An arm's 300 observations measure a term with a variance of 8 / 300.
+    assert learned_posterior(fit).arms.own[1:].max() < 0.02 * 8 / 300
 
 
 def test_collinear_updates_recover_the_plain_least_squares_line(rng):
