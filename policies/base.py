@@ -84,21 +84,7 @@ class Policy(BaseModel, ABC):
 
         `seen` describes the arms that were played.
         """
-        rows, arms = np.nonzero(~np.isnan(rewards))
-        each = seen.take(rows)
-        self.learn(
-            problem,
-            state,
-            Observations.of(
-                arms,
-                rewards[rows, arms],
-                run=each.run,
-                weight=each.weight,
-                note=each.note,
-                age=each.age,
-                contexts=each.contexts,
-            ),
-        )
+        self.learn(problem, state, of_every_arm(seen, rewards))
 
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
         """Add observations that this policy did not choose: priors, imports, earlier history.
@@ -123,6 +109,21 @@ class Policy(BaseModel, ABC):
     def beliefs(self, problem: Problem, state: State) -> dict[str, float | None]:
         """A few named figures that explain run 0 of the state, for the stats."""
         return {}
+
+
+def of_every_arm(seen: Observations, rewards: Floats) -> Observations:
+    """Full feedback as one observation for each eligible arm of each decision."""
+    rows, arms = np.nonzero(~np.isnan(rewards))
+    each = seen.take(rows)
+    return Observations.of(
+        arms,
+        rewards[rows, arms],
+        run=each.run,
+        weight=each.weight,
+        note=each.note,
+        age=each.age,
+        contexts=each.contexts,
+    )
 
 
 class ForgettingPolicy(Policy):

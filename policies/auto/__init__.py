@@ -27,6 +27,11 @@ class Auto(ForgettingPolicy):
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
         _model(problem).learn(problem, state, seen)
 
+    def learn_full(
+        self, problem: Problem, state: State, seen: Observations, rewards: Floats
+    ) -> None:
+        _model(problem).learn_full(problem, state, seen, rewards)
+
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
         _model(problem).warm_start(problem, state, seen)
 

@@ -1,8 +1,9 @@
 """From posteriors to probabilities, in closed form.
 
-An arm z standard errors behind the best eligible one has full weight while z^2 is within its
-allowance, and little beyond it. The allowance is a multiple of log(1 + horizon / observations), as
-in Lai's index for a known horizon: explore early, while it can still pay, and then stop.
+Each arm has an allowance of standard errors, whose square grows as log(1 + horizon / observations),
+as in Lai's index for a known horizon: explore early, while it can still pay, and then stop. The
+most hopeful eligible arm sets a bar. Arms that reach it within their allowance share the traffic,
+and the others get little.
 """
 
 import numpy as np
@@ -10,35 +11,39 @@ import numpy as np
 from policies.auto.noise import TINY, Noise, across_arms
 from policies.auto.pool import Posterior
 from policies.auto.retry import least_weights
-from policies.problem import Floats, Ints, Problem, Progress, Query
+from policies.auto.tide import Tide
+from policies.problem import Bools, Floats, Ints, Problem, Progress, Query
+from policies.sampler import evenly
 
-_ALLOWANCE = 0.41
-_FEW = 8.0
-"""With this many arms, half the allowance waits for data enough to tell them apart."""
-_AMPLE = 11.0
-"""Half of what waits comes with this many times the prior's worth of data, times sqrt(arms)."""
-_SHORTEST = 10_000
+_SHORTEST = 8_500
 """The decisions that even a new experiment is expected to have ahead of it."""
-_HORIZON, _CROWDING = 0.55, 1.15
-"""An arm's horizon is that share of the experiment's, over the number of arms to this power."""
-_SHARPNESS = 1.25
+_USUAL_ARMS, _USUAL_REWARDS = 8, 150
+_SCALE, _SCALE_POWERS = 1.29, (-0.66, -0.11)
+_HORIZON, _HORIZON_POWERS = 0.072, (1.04, 0.44)
+"""The allowance's factor, and the share of the decisions that is an arm's horizon. They hold for
+the usual arms and rewards an arm; the powers are on how many times as many there are of each."""
+_RICHNESS = (0.05, 150.0)
+"""The multiples of the usual rewards between which those powers hold."""
+_HOPE = 0.8
+"""The share of its own allowance that an arm adds to the bar."""
+_SHARPNESS = 9.0
 """How fast weight falls beyond the allowance. An index would stop dead, and not spread a burst."""
-_LEADER_DOUBT = 0.1
-"""The share of the leader's variance that counts. Playing it will soon settle the rest."""
-_NEWCOMERS = 0.4
-"""The most that little-known arms get together, as a multiple of the leader's share."""
-_CURIOSITY = 0.25
+_PRICED_SHARPNESS = 3.0
+"""With prices, since a fitted curve can be surer than it should be, as beside a cliff."""
+_TIDAL_SOFTNESS, _WILD_SOFTNESS = 3.4, 15.0
+"""Under a tide, arms can be compared only while they run side by side."""
+_TIDAL_DOUBT = 0.6
+"""The share of `Tide.doubt` that counts. The rest averages out over the tide's cycles."""
+_LOYALTY = 0.3
+"""Of two arms that reach the bar, the better known gets more, by this power of its observations."""
+_NEWCOMERS = 0.3
+"""The most traffic that little-known arms get together."""
 _LEADERS_KEPT = 32
 
 
 class Choice:
     def __init__(
-        self,
-        problem: Problem,
-        posterior: Posterior,
-        noise: Noise,
-        eras: tuple[Floats, Floats],
-        progress: Progress,
+        self, problem: Problem, posterior: Posterior, noise: Noise, tide: Tide, progress: Progress
     ) -> None:
         self._mean, self._noise, self._dispersion = posterior.mean, noise, posterior.dispersion
         self._value = problem.value(posterior.mean)
@@ -48,21 +53,21 @@ class Choice:
         self._count = posterior.count + progress.pending
         self._newness = posterior.prior_count / (posterior.prior_count + posterior.evidence)
         behind = (self._value.max(axis=1, keepdims=True) - self._value) / self._slope
-        self._floor = least_weights(eras, self._mean, behind, noise, progress.decisions)
+        self._floor = least_weights(tide, self._mean, behind, noise, progress.decisions)
 
-        # Exploring pays only if the experiment lasts, and how long it has is the best sign of that.
-        tried = np.maximum(across_arms(np.minimum(posterior.evidence, 1.0)), 1.0)
-        worth = across_arms(posterior.evidence / posterior.prior_count)
-        horizon = noise.observations + _SHORTEST
-        ample = (worth * horizon / (noise.observations * _AMPLE)) ** 2 / tried
-        at_once = tried**2 / (tried**2 + _FEW**2)
-        self._allowance = _ALLOWANCE * (at_once + ample) / (1 + ample)
-        self._promise = np.log1p(_HORIZON * horizon / tried**_CROWDING / self._count)
+        self._scale, self._horizon = _outlook(posterior, noise)
+        self._doubt = _TIDAL_DOUBT * tide.doubt()
+        softness = _TIDAL_SOFTNESS * tide.probability + _WILD_SOFTNESS * tide.wildness
+        sharpness = _SHARPNESS if problem.prices is None else _PRICED_SHARPNESS
+        self._sharpness = sharpness / (1 + softness)
+        self._shape = noise.shape(self._mean)
+        hope = np.sqrt(self._allowance(self._count) * self._dispersion * self._shape / self._count)
+        self._bar = self._value + _HOPE * (1 - tide.wildness) * hope * np.abs(self._slope)
         self._by_leader: dict[int, Floats] = {}
 
     def probabilities(self, query: Query) -> Floats:
         eligible = query.eligible
-        leader = np.where(eligible, self._value, -np.inf).argmax(axis=1)
+        leader = np.where(eligible, self._bar, -np.inf).argmax(axis=1)
         if len(self._value) > 1:
             weights = self._weights(leader)
         elif len(leader) == 1:
@@ -70,15 +75,13 @@ class Choice:
         else:
             leaders, rows = np.unique(leader, return_inverse=True)
             weights = np.concatenate([self._behind(arm) for arm in leaders.tolist()])[rows]
-        weights = weights * eligible
-        total = across_arms(weights)
-        newcomers = np.vecdot(weights, self._newness)[:, None] - total * _at(self._newness, leader)
-        if newcomers.max() > _NEWCOMERS:
-            leading = (self._value == _at(self._value, leader)) & eligible
-            np.multiply(weights, np.maximum(newcomers / _NEWCOMERS, 1), out=weights, where=leading)
-            total = across_arms(weights)
-        weights /= total
-        return weights
+        shares = weights * eligible
+        shares /= across_arms(shares)
+        return self._with_few_newcomers(shares, eligible)
+
+    def _allowance(self, count: Floats) -> Floats:
+        """In squared standard errors."""
+        return self._scale * np.log1p(self._horizon / count)
 
     def _behind(self, leader: int) -> Floats:
         """One run's weights, kept because slots and requests mostly have the same few leaders."""
@@ -89,19 +92,46 @@ class Choice:
         return self._by_leader[leader]
 
     def _weights(self, leader: Ints) -> Floats:
-        """Of every arm, when each run's best eligible one is this."""
-        gap = np.maximum(_at(self._value, leader) - self._value, 0.0) / self._slope
-        # An arm that could match the leader would be about as noisy as the leader.
-        shape = np.maximum(self._noise.shape(self._mean + gap), self._noise.shape(self._mean))
+        """Of every arm, when this one sets each run's bar."""
+        gap = np.maximum(_at(self._bar, leader) - self._value, 0.0) / self._slope
+        # An arm that could reach the bar would be about as noisy as an arm that is there.
+        shape = np.maximum(self._noise.shape(self._mean + gap), self._shape)
         gap *= gap
         # If amounts were really that much higher, they would also vary more than they have.
         variance = self._dispersion * shape + np.maximum(1 - self._dispersion, 0.0) * gap
-        lesser = self._count / _at(self._count, leader)
-        z_squared = gap * self._count / (variance * (1 + _LEADER_DOUBT * lesser))
-        beyond = np.maximum(z_squared / self._allowance - self._promise, 0.0)
-        # Of two arms as likely to be best, the less known teaches more.
-        weights: Floats = np.exp(-_SHARPNESS * beyond) / lesser**_CURIOSITY
+        count = 1 / (1 / self._count + self._doubt + _at(self._doubt, leader))
+        beyond = np.maximum(gap * count / variance - self._allowance(count), 0.0)
+        loyalty = (self._count / _at(self._count, leader)) ** _LOYALTY
+        weights: Floats = np.exp(-self._sharpness * beyond) * loyalty
         return np.maximum(weights, self._floor)
+
+    def _with_few_newcomers(self, shares: Floats, eligible: Bools) -> Floats:
+        """What little-known arms would get beyond their limit goes to the best mean."""
+        newcomers = np.vecdot(shares, self._newness)[:, None]
+        if newcomers.max() <= _NEWCOMERS:
+            return shares
+        value = np.where(eligible, self._value, -np.inf)
+        best = evenly(value == value.max(axis=1, keepdims=True))
+        newcomers -= np.vecdot(best, self._newness)[:, None]
+        kept = _NEWCOMERS / np.maximum(newcomers, _NEWCOMERS)
+        limited: Floats = kept * shares + (1 - kept) * best
+        return limited
+
+
+def _outlook(posterior: Posterior, noise: Noise) -> tuple[Floats, Floats]:
+    """(R, 1) each: the factor on every allowance, and the horizon.
+
+    Exploring pays only if the experiment lasts, and how long it has is the best sign of that.
+    """
+    decisions = noise.observations + _SHORTEST
+    tried = np.maximum(across_arms(np.minimum(posterior.evidence, 1.0)), 1.0)
+    crowd = (tried + 1) / (_USUAL_ARMS + 1)
+    # For clicks, these are the clicks; for amounts, what would tell as much.
+    rewards = decisions * noise.pooled_shape / noise.pooled_dispersion / tried
+    richness = np.minimum(np.maximum(rewards / _USUAL_REWARDS, _RICHNESS[0]), _RICHNESS[1])
+    scale = _SCALE * crowd ** _SCALE_POWERS[0] * richness ** _SCALE_POWERS[1]
+    share = _HORIZON * crowd ** _HORIZON_POWERS[0] * richness ** _HORIZON_POWERS[1]
+    return scale, share * decisions
 
 
 def _at(values: Floats, arm: Ints) -> Floats:

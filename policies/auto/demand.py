@@ -15,7 +15,8 @@ from policies.problem import Floats, Problem
 _TERM_DEVIATIONS = np.array([2.0, 1.5, 0.5, 0.15, 0.07])
 """The prior on Legendre polynomials over the range of prices: level, slope, bend and so on."""
 _ROUGHNESS = np.array([0.02, 0.06, 0.18, 0.5, 1.4])[:, None, None] ** 2
-_ROUGHNESS_LOG_PRIOR = -0.2 * np.arange(5.0)[:, None, None]
+_ROUGHNESS_LOG_PRIOR = 1.5 * np.arange(5.0)[:, None, None]
+"""It leans to rough, since a curve that is taken for smoother than it is hides the best price."""
 _NEWTON_STEPS = 3
 _SURE = 2.0
 """Standard deviations, within which one price's demand bounds another's."""

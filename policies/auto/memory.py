@@ -14,17 +14,17 @@ from policies.problem import Floats
 
 _SIZES = 6.0 ** -np.arange(1, 6)[:, None, None, None]
 """The variances that a change may have, in units of one reward's."""
-_CHANGES_EXPECTED = 0.28
+_CHANGES_EXPECTED = 0.3
 """The prior odds that the experiment has had a change."""
-_RECURRING = 0.4
-"""For each change that was seen, so much more is taken to have gone unseen."""
-_UNSEEN = 0.01
+_HEEDED = 0.25
+"""The share of a change that is taken at each edge. Neighbouring edges see the same one."""
+_UNSEEN = 0.0045
 """The change allowed for even when none was seen, as a share of the variance between arms."""
-_ALONE = 16.0
+_ALONE = 25.0
 """A squared z-score beyond which one arm has changed, whatever the others did."""
-_SLIP = 0.02
-"""Arms follow a tide only roughly: this share of a move's variance is each arm's own."""
-_STALE, _YOUNG = 0.4, 30_000
+_WILD_ERROR = 3.3
+"""What a wild tide adds to the variance of a comparison across time, as a multiple."""
+_STALE, _YOUNG = 0.16, 7_000
 """The trust that the first data lose in the end, and the decisions by which they lose half that."""
 
 _APART = np.arange(ERAS) - np.arange(1, ERAS)[:, None]
@@ -42,14 +42,13 @@ def remembered(sums: Sums, noise: Noise, tide: Tide, scale: Floats) -> tuple[Flo
     # Imported history makes the experiment that much older.
     reach = (edges[2:] - edges[:-2]) / (2 * np.maximum(noise.observations, edges[-1]))
     seen = _shared_change(surprise, error, noise, reach)
-    wander = seen + (_RECURRING * seen.sum(axis=0) + _UNSEEN * scale * scale) * reach
-    wander = wander + _SLIP * tide.moves()
+    wander = _HEEDED * seen + _UNSEEN * scale * scale * reach
     wander = np.maximum(wander, surprise - _ALONE * error) / noise.variance
 
-    count, total = sums.count[-1], tide.total[-1]
+    count, total = tide.count[-1], tide.total[-1]
     for era in range(ERAS - 2, -1, -1):
         kept = 1 / (1 + count * wander[era])
-        count, total = sums.count[era] + count * kept, tide.total[era] + total * kept
+        count, total = tide.count[era] + count * kept, tide.total[era] + total * kept
     return count, total
 
 
@@ -62,13 +61,14 @@ def freshness(sums: Sums) -> Floats:
 
 def _disagreement(sums: Sums, noise: Noise, tide: Tide) -> tuple[Floats, Floats]:
     """(edges, R, K): the squared gap between the means either side of an edge, and its noise."""
-    count = _weighted(_SIDES, sums.count)
-    newer, older = _weighted(_SIDES, tide.total) / count
-    total, square = _weighted(_SIDES, sums.total), _weighted(_SIDES, sums.square)
+    weight = _weighted(_SIDES, tide.count)
+    newer, older = _weighted(_SIDES, tide.total) / weight
+    count, total, square = (_weighted(_SIDES, x) for x in (sums.count, sums.total, sums.square))
     # One huge order, or a lone click, is no proof of change, so it counts towards the noise too.
     mean = (total[0] + total[1]) / (count[0] + count[1])
     variance = np.maximum((square - 2 * mean * total) / count + mean * mean, noise.variance)
-    error = (variance * _weighted(_SIDES**2, sums.count) / (count * count)).sum(axis=0)
+    error = (variance * _weighted(_SIDES**2, tide.count) / (weight * weight)).sum(axis=0)
+    error *= 1 + _WILD_ERROR * tide.wildness
 
     gap, pull = newer - older, tide.lift / error
     shared = across_arms(pull * gap) / across_arms(pull * tide.lift)
@@ -81,7 +81,7 @@ def _weighted(sides: Floats, eras: Floats) -> Floats:
 
 def _shared_change(surprise: Floats, error: Floats, noise: Noise, reach: Floats) -> Floats:
     """(edges, R, 1): the variance of the arms' moves, averaged over no change and each size."""
-    sizes = _SIZES * (noise.pooled_dispersion * noise.pooled_shape)
+    sizes = _SIZES * noise.pooled_variance
     kept = error / (error + sizes)
     log_ratio = across_arms(surprise / error * (1 - kept) + np.log(kept)) / 2
     odds = np.exp(np.minimum(log_ratio, 200.0)) * (reach * (_CHANGES_EXPECTED / len(_SIZES)))

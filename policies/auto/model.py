@@ -12,7 +12,7 @@ from policies.auto.noise import Noise
 from policies.auto.orders import steadied
 from policies.auto.pool import Spread, pooled
 from policies.auto.tide import Tide
-from policies.base import Policy, State, Strategy, Table
+from policies.base import Policy, State, Strategy, Table, of_every_arm
 from policies.problem import Floats, Ints, Observations, Problem, Progress, Query
 
 _MOST_WANDER = 0.4
@@ -26,16 +26,17 @@ class Fit:
         count, total, square, _ = seen.ever
         self.noise = noise = Noise(count, total, square)
         self.tide = tide = Tide(seen, noise)
-        self.eras = seen.count, tide.total
         factor, dispersion = steadied(seen, noise)
         if problem.prices is None:
             shape = noise.pooled_shape
-            spread = Spread.of(tide.long_run * factor, dispersion * shape / count, shape)
+            spread = Spread.of(tide.long_run * factor, dispersion * shape / tide.weight, shape)
             scale = np.minimum(spread.likely, _MOST_WANDER) * shape
             count, total = remembered(seen, noise, tide, scale)
             posterior = pooled(count, total * factor, dispersion, noise, spread)
         else:
-            count, total = remembered(seen, noise, tide, _DEMAND_WANDER * tide.lift)
+            count, total = remembered(
+                seen, noise, tide, _DEMAND_WANDER * noise.shape(noise.rough_means)
+            )
             posterior = along_demand(problem, count, total * factor, dispersion, noise)
         self.posterior = replace(posterior, count=posterior.count * freshness(seen))
 
@@ -47,10 +48,15 @@ class PooledArms(Policy):
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
         sums.add(state, seen)
 
+    def learn_full(
+        self, problem: Problem, state: State, seen: Observations, rewards: Floats
+    ) -> None:
+        sums.add(state, _as_even_split(problem, of_every_arm(seen, rewards)))
+
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
         """History counts as old, so it gives way if the traffic contradicts it."""
         ones = np.ones(len(seen.arm))
-        sums.add(state, replace(seen, age=np.inf * ones, probability=ones, note=0 * ones))
+        sums.add(state, _as_even_split(problem, replace(seen, age=np.inf * ones, note=0 * ones)))
 
     def forget(self, problem: Problem, state: State, decisions: int) -> None:
         sums.age(state, decisions)
@@ -64,7 +70,7 @@ class PooledArms(Policy):
         def notes(query: Query, arms: Ints) -> Floats:
             return level + np.zeros(arms.shape)
 
-        choice = Choice(problem, fit.posterior, fit.noise, fit.eras, progress)
+        choice = Choice(problem, fit.posterior, fit.noise, fit.tide, progress)
         return Strategy(choice.probabilities, notes)
 
     def beliefs(self, problem: Problem, state: State) -> dict[str, float | None]:
@@ -75,7 +81,12 @@ class PooledArms(Policy):
             "prior_observations": np.median(posterior.prior_count),
             "memory_observations": posterior.evidence.sum(),
             "tide_probability": fit.tide.probability.item(),
-            "tide_level": fit.tide.level(posterior.mean).item(),
+            "tide_level": (fit.tide.level(posterior.mean) / fit.noise.pooled_shape).item(),
         }
         has_data = posterior.evidence.sum() > 1e-3
         return {name: float(figure) if has_data else None for name, figure in figures.items()}
+
+
+def _as_even_split(problem: Problem, seen: Observations) -> Observations:
+    """For arms that were observed side by side, and not drawn."""
+    return replace(seen, probability=np.full(len(seen.arm), 1 / problem.arms))

@@ -35,12 +35,14 @@ class Noise:
             across_arms(widest) + 2 * self.pooled_shape
         )
         self.pooled_dispersion = pooled = np.maximum(pooled, 1e-9)
+        self.pooled_variance = pooled * self.pooled_shape
         rewards = np.minimum(count, widest / pooled)
         own = (rewards * within / widest + _POOLED_REWARDS * pooled) / (rewards + _POOLED_REWARDS)
         # An arm that has yet to meet a large order looks steadier than it is.
         self.dispersion = np.maximum(own, pooled / 2)
 
-        one_reward = pooled / self.pooled_shape + 0.01
+        self.one_reward = one_reward = pooled / self.pooled_shape + 0.01
+        """The observations that it takes to see one click, or to learn as much."""
         self.rough_means = (total + one_reward * self.mean) / (count + one_reward)
         """Each arm's mean, with one reward's worth of the pool to keep it off 0 and 1."""
         self.variance = self.dispersion * self.shape(self.rough_means)

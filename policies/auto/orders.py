@@ -13,6 +13,8 @@ from policies.problem import Floats
 
 _MOSTLY_ZERO = 0.5
 _LEAST_ORDERS = 10
+_CAUTION = 1.8
+"""A factor on what is unknown about sizes, since a sample seldom holds its share of huge orders."""
 
 
 def steadied(sums: Sums, noise: Noise) -> tuple[Floats | float, Floats]:
@@ -32,10 +34,10 @@ def steadied(sums: Sums, noise: Noise) -> tuple[Floats | float, Floats]:
 
     size, variance = np.where(applies, size, 1.0), np.where(applies, variance, 1.0)
     sizes, errors = np.where(orders > 1e-6, total / orders, size), variance / np.abs(orders)
-    between = (Spread.of(sizes, errors, size).cautious * size) ** 2
+    between = _CAUTION * (Spread.of(sizes, errors, size).likely * size) ** 2
     own = between / (between + errors)
     shrunk = sizes + (1 - own) * (across_arms(own * sizes) / across_arms(own) - sizes)
-    dispersion = shrunk * (1 + own * variance / (size * size))
+    dispersion = shrunk * (1 + _CAUTION * own * variance / (size * size))
     return (
         np.where(applies, shrunk / np.maximum(sizes, TINY), 1.0),
         np.where(applies, dispersion, noise.dispersion),

@@ -12,6 +12,8 @@ _LOG_SPREADS = np.log(2) * np.arange(-6.0, 4.0)[:, None, None]
 _SPREADS = np.exp(_LOG_SPREADS)
 _LOG_PRIOR = -0.5 * (_LOG_SPREADS - np.log(0.5)) ** 2
 """Before any data, arms are expected to differ by about 50%, give or take a factor of e."""
+_GENEROSITY = 9.5
+"""A power of the spread on that prior. It takes about so many arms to outweigh it."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,8 @@ class Spread:
     """The standard deviation between arms, in units of a given scale. Each is (R, 1)."""
 
     likely: Floats
-    cautious: Floats
-    """Larger while few arms, or little data, leave it in doubt."""
+    generous: Floats
+    """The most that the data allow. Taking arms for more alike than they are loses good ones."""
 
     @classmethod
     def of(cls, means: Floats, errors: Floats, scale: Floats) -> Self:
@@ -42,8 +44,12 @@ class Spread:
         all_weight = across_arms(weight)
         centre = across_arms(weight * means) / all_weight
         fit = across_arms(np.log(weight * errors) - weight * (means - centre) ** 2)
-        belief = normalised((fit - np.log(all_weight)) / 2 + _LOG_PRIOR)
-        return cls(np.exp((belief * _LOG_SPREADS).sum(axis=0)), (belief * _SPREADS).sum(axis=0))
+        log_belief = (fit - np.log(all_weight)) / 2 + _LOG_PRIOR
+        likely, generous = (
+            np.exp((normalised(log_belief + power * _LOG_SPREADS) * _LOG_SPREADS).sum(axis=0))
+            for power in (0.0, _GENEROSITY)
+        )
+        return cls(likely, generous)
 
 
 def normalised(log_weights: Floats) -> Floats:
@@ -57,15 +63,15 @@ def pooled(
 ) -> Posterior:
     """Shrink each arm towards the rest."""
     shape = noise.shape(across_arms(total) / across_arms(count))
-    between = (spread.likely * shape) ** 2
+    between = (spread.generous * shape) ** 2
     weight = 1 / (between * count + dispersion * shape)
     centre = across_arms(weight * total) / across_arms(weight * count)
     variance = dispersion * noise.shape(centre)
-    prior_count = variance / between
-    mean = (total + prior_count * centre) / (count + prior_count)
 
     # If the best arm is far ahead, the tail is long, and another may be out there too.
-    known = across_arms(count / (count + prior_count))
-    tail = (mean.max(axis=1, keepdims=True) - centre) ** 2 / (2 * np.log(known + 2))
-    between = np.maximum((spread.cautious * shape) ** 2, tail)
-    return Posterior(mean, count + variance / between, count, prior_count, dispersion)
+    trust = between / (between * count + variance)
+    lead = (trust * (total - count * centre)).max(axis=1, keepdims=True)
+    tail = lead * lead / np.log(across_arms(trust * count) + 2)
+    prior_count = variance / np.maximum(between, tail)
+    worth = count + prior_count
+    return Posterior((total + prior_count * centre) / worth, worth, count, prior_count, dispersion)

@@ -17,10 +17,12 @@ from policies.problem import Floats, Ints, Observations
 _LONGEST = tuple(2**power for power in (5, *range(7, 16), 17, 19))
 """The most decisions in each era, newest first. One more era holds all that came before."""
 ERAS = len(_LONGEST) + 1
+_SMALL_SHARE, _EVEN_SHARE = 0.05, 0.35
+"""For the even sums, a row weighs the second over the sum of the first and its probability."""
 
 TABLES = {
-    "eras": Table((ERAS, 4)),
-    "overall": Table((6,)),
+    "eras": Table((ERAS, 6)),
+    "overall": Table((4,)),
     "clock": Table((1,), per_arm=False, summed=False),
 }
 
@@ -38,19 +40,15 @@ def add(state: State, seen: Observations) -> None:
     weight, reward, level = seen.weight, seen.reward, seen.note
     cell = seen.run * state["eras"].shape[1] + seen.arm
     era = ages_of_edges(state["clock"][0]).searchsorted(seen.age, side="right")
-    moments = [weight, weight * reward, weight * seen.square, weight * level]
+    total, shift = weight * reward, weight * level
+    even = weight * _EVEN_SHARE / (_SMALL_SHARE + seen.probability)
+    moments = [weight, total, weight * seen.square, shift, even, even * (reward - level)]
     _add_rows(state["eras"], cell * ERAS + era, moments)
 
     # One for a reward that is not zero; also right for a row that stands for many, or a low slot.
     orders = weight * np.maximum(reward * reward / np.maximum(seen.square, 1e-300), reward)
-    # An arm with much of the traffic sets the level itself, so it cannot be said to follow it.
-    weight = weight * (1 - seen.probability) ** 2
-    shift = weight * level
-    _add_rows(
-        state["overall"],
-        cell,
-        [orders, weight, weight * reward, shift, shift * level, shift * reward],
-    )
+    company = weight * (1 - seen.probability)
+    _add_rows(state["overall"], cell, [orders, company, shift * level, shift * reward])
 
 
 def _add_rows(table: Floats, rows: Ints, columns: list[Floats]) -> None:
@@ -74,19 +72,25 @@ def age(state: State, decisions: int) -> None:
 
 @dataclass(frozen=True)
 class Sums:
-    """The first four are (eras, R, K), newest first."""
+    """The first six are (eras, R, K), newest first."""
 
     count: Floats
     total: Floats
     square: Floats
     shift: Floats
     """The summed level of the tide at each decision."""
+    even_count: Floats
+    even_total: Floats
+    """Of rewards less the level. The even sums weigh rows by inverse probability, so that every
+    moment counts about the same for every arm, whatever share it had then."""
     ever: Floats
-    """(4, R, K): those four, over all eras."""
+    """(4, R, K): the first four, over all eras."""
     orders: Floats
-    """(R, K): how many rewards were not zero."""
-    followers: Floats
-    """(5, R, K): what it takes to regress the rewards of little-played arms on the level."""
+    """(R, K), as are the next three: how many rewards were not zero."""
+    company: Floats
+    """How many observations were made while other arms had the traffic too."""
+    level_squared: Floats
+    level_by_reward: Floats
     edges: Floats
     """(eras + 1,): the ages between which the eras lie, up to the age of the experiment."""
 
@@ -94,9 +98,8 @@ class Sums:
     def of(cls, state: State) -> Self:
         eras = state["eras"].transpose(3, 2, 0, 1).copy()
         eras *= eras[0] > NO_WEIGHT
-        eras[0] += TINY
-        overall = state["overall"].transpose(2, 0, 1).copy()
+        eras[::4] += TINY
         clock = state["clock"][0]
         edges = np.minimum([0.0, *ages_of_edges(clock), clock], clock)
-        count, total, square, shift = eras
-        return cls(count, total, square, shift, eras.sum(axis=1), overall[0], overall[1:], edges)
+        ever, overall = eras[:4].sum(axis=1), state["overall"].transpose(2, 0, 1).copy()
+        return cls(*eras, ever, *overall, edges)  # type: ignore[call-arg]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from loadtest.comparison import Setup
 from loadtest.players import PolicyPlayer, playing
 from loadtest.simulator import simulate
+from loadtest.suite.courses import tidal
 from loadtest.suite.scores import play
 from loadtest.suite.trials import FURTHER, MAIN
 from loadtest.suite.worlds import Drawn
@@ -24,11 +25,17 @@ from policies.thompson import Thompson
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
+def side_by_side(arm, reward, **given):
+    """Observations from an even split."""
+    evenly = {"probability": np.full(len(arm), 1 / (arm.max() + 1))}
+    return Observations.of(arm, reward, **(evenly | given))
+
+
 def clicks(counts, rates, **given):
     """One row for each arm, standing for that many decisions."""
     rates = np.asarray(rates, dtype=float)
     weight = np.broadcast_to(counts, rates.shape).astype(float)
-    return Observations.of(np.arange(len(rates)), rates, square=rates, weight=weight, **given)
+    return side_by_side(np.arange(len(rates)), rates, square=rates, weight=weight, **given)
 
 
 def taught(problem, *batches):
@@ -125,7 +132,7 @@ def test_the_width_of_the_declared_range_hardly_matters():
     arm = np.repeat(np.arange(3), 40)
     took = np.random.default_rng(2).normal(np.array([200, 205, 215])[arm], 40)
     narrow, wide = (
-        shares_of(taught(Problem(3), Observations.of(arm, 1 - took / limit)))
+        shares_of(taught(Problem(3), side_by_side(arm, 1 - took / limit)))
         for limit in (10_000, 1_000_000)
     )
     assert 0.4 < narrow.max() < 0.99
@@ -139,7 +146,10 @@ def test_one_huge_order_does_not_crown_an_arm():
     spent *= rng.lognormal(0, 1, len(arm))
     spent[1] = 0.5
     assert np.bincount(arm, spent).argmax() == 1
-    assert shares_of(taught(Problem(4), Observations.of(arm, spent))).argmax() == 0
+    learner = taught(Problem(4), side_by_side(arm, spent))
+    assert means_of(learner).argmax() == 0
+    # It is worth a closer look, but no more than the leader's share.
+    assert shares_of(learner)[1] < 0.51
 
 
 def test_rewards_below_zero_are_not_taken_for_rare_orders():
@@ -171,6 +181,49 @@ def test_the_best_arm_wins_its_traffic_back_after_an_outage_at_the_start():
     pulls = simulate(Drawn(3, outage), playing(Auto()), 10_000, 40, learn_every=25).pulls
     # Usually 0.9 of runs, give or take 0.05. Under Thompson none recovers.
     assert (pulls.argmax(axis=1) == 0).mean() > 0.65
+
+
+def test_a_leader_that_fails_is_left_even_after_all_arms_once_failed_together():
+    def course(rng, shape):
+        def rates(time):
+            usual = np.tile([0.98 if time < 0.5 else 0.4, 0.9, 0.8], (shape[0], 1))
+            return usual * (0.05 if 0.1 < time < 0.15 else 1.0)
+
+        return rates
+
+    lost = simulate(Drawn(3, course), playing(Auto()), 10_000, 40, learn_every=50).pseudo_regret
+    # Staying with it would lose 2,500.
+    assert np.quantile(lost[:, -1] - lost[:, 49], 0.9) < 300
+
+
+def test_a_jump_that_the_notes_missed_is_not_credited_to_the_arm_that_had_the_traffic():
+    """The second arm is worse by 0.1 throughout, but has most of its traffic in the high spells."""
+    low = clicks([800, 200], [0.2, 0.1], probability=np.array([0.8, 0.2]), note=np.full(2, 0.3))
+    high = clicks([400, 600], [0.8, 0.7], probability=np.array([0.4, 0.6]), note=np.full(2, -0.3))
+    learner = Learner(Auto(), Problem(2))
+    learner.advance(2000)
+    for seen in (low, high):
+        learner.learn(seen)
+    assert means_of(learner).argmax() == 0
+
+
+def test_under_a_tide_arms_that_never_ran_together_are_still_compared():
+    def runner_up_share(probability):
+        given = {"probability": np.full(2, probability)}
+        spells = [
+            clicks(5000, np.array([0.05, 0.04]) + level, note=np.full(2, level), **given)
+            for level in (-0.01, 0.01)
+        ]
+        return shares_of(taught(Problem(2), *spells))[1]
+
+    assert runner_up_share(0.5) < 0.01
+    assert runner_up_share(1.0) > 0.3
+
+
+def test_full_feedback_settles_on_the_best_arm_under_a_tide():
+    world = Drawn(3, tidal(lambda rng, shape: lambda time: np.tile([0.1, 0.2, 0.1], (shape[0], 1))))
+    pulls = simulate(world, playing(Auto()), 10_000, 10, learn_every=100, full_feedback=True).pulls
+    assert pulls[:, 1].min() > 9_500
 
 
 def beliefs_after(trial, rounds=40_000):
@@ -266,9 +319,21 @@ def test_any_data_give_a_distribution_and_finite_notes(rows, prices):
         ("many-arms", 20, 0.7),
         ("demand", 20, 0.7),
         ("revenue", 120, 0.9),
-        ("switches", 20, 0.6),
+        ("switches", 60, 0.6),
     ],
 )
 def test_it_loses_less_than_thompson(world, runs, limit):
     trial, setup = (MAIN | FURTHER)[world], Setup(30_000, runs, learn_every=500)
     assert play(trial, Auto(), setup).mean < limit * play(trial, Thompson(), setup).mean
+
+
+def test_an_adversary_that_moves_all_arms_costs_it_far_less_than_thompson():
+    trial, setup = MAIN["adversary"], Setup(50_000, 100, learn_every=250)
+    # Usually 0.45, give or take 0.1. With the notes alone, and no even sums, it is about 1.
+    assert play(trial, Auto(), setup).mean < 0.7 * play(trial, Thompson(), setup).mean
+
+
+@pytest.mark.parametrize(("world", "runs"), [("clicks", 400), ("long-tail", 100)])
+def test_its_unlucky_runs_are_no_worse_than_thompsons(world, runs):
+    trial, setup = (MAIN | FURTHER)[world], Setup(40_000, runs, learn_every=1000)
+    assert play(trial, Auto(), setup).p95 < play(trial, Thompson(), setup).p95
