@@ -45,7 +45,7 @@ def play(trial: Trial, player: Policy | NewPlayer, setup: Setup) -> Regret:
         trial.world,
         trial.player(player) if isinstance(player, Policy) else player,
         max(round(setup.rounds * trial.length), 1),
-        setup.runs * trial.repeats,
+        min(setup.runs * trial.repeats, trial.most_runs),
         seed=setup.seed,
         learn_every=setup.learn_every,
     )

@@ -25,6 +25,8 @@ class Trial:
     """Its share of the suite's rounds."""
     repeats: int = 1
     """Its multiple of the suite's runs."""
+    most_runs: int = 15_000
+    """Fewer for a world that is slow to play."""
 
 
 _CLICKS = courses.steady(*courses.CLICK_RATES)
@@ -32,16 +34,16 @@ _SWITCH = courses.switching(*courses.CLICK_RATES, changes=1)
 
 MAIN = {
     "clicks": Trial(Drawn(10, _CLICKS)),
-    "many-arms": Trial(Drawn(200, _CLICKS)),
+    "many-arms": Trial(Drawn(200, _CLICKS), most_runs=300),
     "near-half": Trial(Drawn(5, courses.steady(0.45, 0.55))),
-    "demand": Trial(Prices(17, courses.smooth_demand)),
+    "demand": Trial(Prices(17, courses.smooth_demand), most_runs=600),
     "revenue": Trial(Revenue(8)),
     "switch": Trial(Drawn(10, _SWITCH)),
     "drift": Trial(Drawn(10, courses.drifting)),
     "tiring": Trial(Drawn(10, courses.tiring)),
     "tide": Trial(Drawn(10, courses.tidal(_CLICKS))),
-    "turnover": Trial(Turnover(40, 10, _CLICKS)),
-    "delayed": Trial(Drawn(10, _CLICKS), Reporting(3000, 30_000).weighing_silence),
+    "turnover": Trial(Turnover(40, 10, _CLICKS), most_runs=600),
+    "delayed": Trial(Drawn(10, _CLICKS), Reporting(3000, 30_000).weighing_silence, most_runs=300),
     "adversary": Trial(Drawn(8, courses.adversarial)),
 }
 

@@ -18,7 +18,7 @@ from policies.sampler import evenly
 _SHORTEST = 8_500
 """The decisions that even a new experiment is expected to have ahead of it."""
 _USUAL_ARMS, _USUAL_REWARDS = 8, 150
-_SCALE, _SCALE_POWERS = 1.29, (-0.66, -0.11)
+_SCALE, _SCALE_POWERS = 1.22, (-0.66, -0.11)
 _HORIZON, _HORIZON_POWERS = 0.072, (1.04, 0.44)
 """The allowance's factor, and the share of the decisions that is an arm's horizon. They hold for
 the usual arms and rewards an arm; the powers are on how many times as many there are of each."""
@@ -30,9 +30,9 @@ _SHARPNESS = 9.0
 """How fast weight falls beyond the allowance. An index would stop dead, and not spread a burst."""
 _PRICED_SHARPNESS = 3.0
 """With prices, since a fitted curve can be surer than it should be, as beside a cliff."""
-_TIDAL_SOFTNESS, _WILD_SOFTNESS = 3.4, 15.0
+_TIDAL_SOFTNESS, _WILD_SOFTNESS = 3.4, 5.0
 """Under a tide, arms can be compared only while they run side by side."""
-_TIDAL_DOUBT = 0.6
+_TIDAL_DOUBT = 0.75
 """The share of `Tide.doubt` that counts. The rest averages out over the tide's cycles."""
 _LOYALTY = 0.3
 """Of two arms that reach the bar, the better known gets more, by this power of its observations."""
@@ -55,14 +55,16 @@ class Choice:
         behind = (self._value.max(axis=1, keepdims=True) - self._value) / self._slope
         self._floor = least_weights(tide, self._mean, behind, noise, progress.decisions)
 
-        self._scale, self._horizon = _outlook(posterior, noise)
+        scale, self._horizon = _outlook(posterior, noise)
+        # Under a wild tide the leader's errors never shrink, so an allowance would only shield it.
+        self._scale = scale * (1 - tide.wildness)
         self._doubt = _TIDAL_DOUBT * tide.doubt()
         softness = _TIDAL_SOFTNESS * tide.probability + _WILD_SOFTNESS * tide.wildness
         sharpness = _SHARPNESS if problem.prices is None else _PRICED_SHARPNESS
         self._sharpness = sharpness / (1 + softness)
         self._shape = noise.shape(self._mean)
         hope = np.sqrt(self._allowance(self._count) * self._dispersion * self._shape / self._count)
-        self._bar = self._value + _HOPE * (1 - tide.wildness) * hope * np.abs(self._slope)
+        self._bar = self._value + _HOPE * hope * np.abs(self._slope)
         self._by_leader: dict[int, Floats] = {}
 
     def probabilities(self, query: Query) -> Floats:

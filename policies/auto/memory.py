@@ -14,7 +14,7 @@ from policies.problem import Floats
 
 _SIZES = 6.0 ** -np.arange(1, 6)[:, None, None, None]
 """The variances that a change may have, in units of one reward's."""
-_CHANGES_EXPECTED = 0.3
+_CHANGES_EXPECTED = 0.25
 """The prior odds that the experiment has had a change."""
 _HEEDED = 0.25
 """The share of a change that is taken at each edge. Neighbouring edges see the same one."""
@@ -22,8 +22,6 @@ _UNSEEN = 0.0045
 """The change allowed for even when none was seen, as a share of the variance between arms."""
 _ALONE = 25.0
 """A squared z-score beyond which one arm has changed, whatever the others did."""
-_WILD_ERROR = 3.3
-"""What a wild tide adds to the variance of a comparison across time, as a multiple."""
 _STALE, _YOUNG = 0.16, 7_000
 """The trust that the first data lose in the end, and the decisions by which they lose half that."""
 
@@ -42,7 +40,8 @@ def remembered(sums: Sums, noise: Noise, tide: Tide, scale: Floats) -> tuple[Flo
     # Imported history makes the experiment that much older.
     reach = (edges[2:] - edges[:-2]) / (2 * np.maximum(noise.observations, edges[-1]))
     seen = _shared_change(surprise, error, noise, reach)
-    wander = _HEEDED * seen + _UNSEEN * scale * scale * reach
+    # Without the limit, rewards that hardly vary would keep next to none of their evidence.
+    wander = _HEEDED * seen + _UNSEEN * np.minimum(scale * scale, noise.pooled_variance) * reach
     wander = np.maximum(wander, surprise - _ALONE * error) / noise.variance
 
     count, total = tide.count[-1], tide.total[-1]
@@ -68,7 +67,6 @@ def _disagreement(sums: Sums, noise: Noise, tide: Tide) -> tuple[Floats, Floats]
     mean = (total[0] + total[1]) / (count[0] + count[1])
     variance = np.maximum((square - 2 * mean * total) / count + mean * mean, noise.variance)
     error = (variance * _weighted(_SIDES**2, tide.count) / (weight * weight)).sum(axis=0)
-    error *= 1 + _WILD_ERROR * tide.wildness
 
     gap, pull = newer - older, tide.lift / error
     shared = across_arms(pull * gap) / across_arms(pull * tide.lift)

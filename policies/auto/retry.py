@@ -13,8 +13,8 @@ from policies.problem import Floats
 
 _RETRIES, _FEWEST, _MOST = 10, 0.3, 0.8
 """The retries that arms share while the experiment grows e times older, and the limits for one."""
-_RESTART = 4.5
-"""How many times as many follow a fall of one reward's standard deviation."""
+_RESTART, _MOST_RESTART = 6.0, 8.0
+"""How many times as many follow a fall of one reward's standard deviation, and follow any fall."""
 _LATEST = 50.0
 """How many of an arm's observations may speak for it. Longer trends are for `memory`."""
 _EAGERNESS = 2.3
@@ -31,7 +31,8 @@ def least_weights(tide: Tide, mean: Floats, behind: Floats, noise: Noise, decisi
     """
     arms = mean.shape[1]
     ages, falls = tide.falls()
-    pace = (_RESTART * falls / (ages + 10 * arms)).max(axis=0, initial=1 / (decisions + 10 * arms))
+    restart = np.minimum(_RESTART * falls, _MOST_RESTART)
+    pace = (restart / (ages + 10 * arms)).max(axis=0, initial=1 / (decisions + 10 * arms))
     usual = min(max(_RETRIES / arms, _FEWEST), _MOST) * pace
 
     old = np.minimum(np.maximum(mean, _EDGE), 1 - _EDGE)

@@ -17,7 +17,7 @@ from policies.problem import Floats, Ints, Observations
 _LONGEST = tuple(2**power for power in (5, *range(7, 16), 17, 19))
 """The most decisions in each era, newest first. One more era holds all that came before."""
 ERAS = len(_LONGEST) + 1
-_SMALL_SHARE, _EVEN_SHARE = 0.05, 0.35
+_SMALL_SHARE, _EVEN_SHARE = 0.05, 0.17
 """For the even sums, a row weighs the second over the sum of the first and its probability."""
 
 TABLES = {

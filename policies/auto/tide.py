@@ -13,17 +13,16 @@ from policies.auto.noise import Noise, across_arms
 from policies.auto.sums import Sums
 from policies.problem import Floats
 
-_PRIOR_LOG_ODDS = -0.5
-_STEP = 0.3
+_STEP = 0.28
 """How far the level over one span is expected to lie from that over the next, as a share."""
 _SURE = 9.0
 """A squared z-score beyond which a step is taken at face value."""
 _SPANS = np.array([[64.0], [256.0], [1024.0], [4096.0]])
 """In decisions. The level is averaged over each, and the shortest that is precise counts most."""
 _LIMIT = 9.0
-_WILD = 0.025
+_WILD = 0.018
 """The variance of a level that is half wild, in units of one reward's."""
-_CALM = 256
+_CALM = 128
 """So many observations of a flat level are assumed, since the first notes are mere noise."""
 
 
@@ -36,7 +35,7 @@ class Tide:
         covariance = sums.level_by_reward - shift * total / count
         # The likelihood ratio of slopes 1 and 0, for rewards against the level noted before them.
         evidence = across_arms(covariance - lift * spread / 2) / noise.pooled_variance
-        follows = (1 + np.tanh((evidence + _PRIOR_LOG_ODDS) / 2)) / 2
+        follows = (1 + np.tanh(evidence / 2)) / 2
         swing = across_arms(spread) / ((noise.observations + _CALM) * noise.pooled_variance)
         calm = 1 / (1 + (swing / _WILD) ** 4)
 

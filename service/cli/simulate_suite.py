@@ -29,7 +29,13 @@ if TYPE_CHECKING:
 @click.option("--further", is_flag=True, help="The worlds that go against auto's assumptions.")
 @click.option("--upworthy", type=FILE, help="Add real headline tests from this table.")
 @click.option("--rounds", type=click.IntRange(1, 10**8), default=100_000, show_default=True)
-@click.option("--runs", type=click.IntRange(2, 1000), default=100, show_default=True)
+@click.option(
+    "--runs",
+    type=click.IntRange(2, 5000),
+    default=100,
+    show_default=True,
+    help="The slowest worlds stop at 300 or 600.",
+)
 @click.option("--learn-every", type=click.IntRange(1, 1000), default=250, show_default=True)
 @plot_option
 @seed_option

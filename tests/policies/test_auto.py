@@ -196,6 +196,25 @@ def test_a_leader_that_fails_is_left_even_after_all_arms_once_failed_together():
     assert np.quantile(lost[:, -1] - lost[:, 49], 0.9) < 300
 
 
+def test_a_brief_outage_of_all_arms_leaves_no_grudge():
+    def course(rng, shape):
+        return lambda time: np.tile([0.98, 0.9, 0.8], (shape[0], 1)) * (not 0.2 < time < 0.215)
+
+    lost = simulate(Drawn(3, course), playing(Auto()), 20_000, 30, learn_every=100).pseudo_regret
+    # Usually 55, give or take 10. Staying with the runner-up would lose 1,250.
+    assert lost[:, -1].mean() < 110
+
+
+def test_rewards_that_never_vary_are_learned_at_once():
+    class Constant(Bernoulli):
+        def pay(self, means, rng):
+            return means.copy()
+
+    pulls = simulate(Constant([0.3, 0.5, 0.7]), playing(Auto()), 50_000, learn_every=250).pulls
+    # The first 250 decisions are split evenly.
+    assert pulls[0, :2].max() < 100
+
+
 def test_a_jump_that_the_notes_missed_is_not_credited_to_the_arm_that_had_the_traffic():
     """The second arm is worse by 0.1 throughout, but has most of its traffic in the high spells."""
     low = clicks([800, 200], [0.2, 0.1], probability=np.array([0.8, 0.2]), note=np.full(2, 0.3))
