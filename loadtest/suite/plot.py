@@ -14,9 +14,11 @@ def plot_suite(scores: Scores, baseline: str, path: Path) -> None:
     for label, own in scores.items():
         if label != baseline:
             relative = ratios(own, scores[baseline])
-            axes.plot([mean for mean, _ in relative.values()], list(relative), "o", label=label)
+            means, tails = zip(*relative.values(), strict=True)
+            (dots,) = axes.plot(means, list(relative), "o", label=label)
+            axes.plot(tails, list(relative), "|", color=dots.get_color(), markersize=9)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xlabel=f"mean regret, as a multiple of {baseline}'s (less is better)")
+    axes.set(xlabel=f"mean regret (dot) and its 95th percentile (bar), over {baseline}'s")
     axes.set_xscale("log", base=2)
     axes.xaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
     axes.invert_yaxis()
