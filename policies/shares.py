@@ -7,6 +7,9 @@ from policies.problem import Bools, Floats, Ints
 CONTENDERS_PER_DRAW = 8
 """With M draws of each arm, those outside the 8M with the best draws win under e^-8 in all."""
 
+_NEWCOMERS = 0.3
+"""The most traffic that little-known arms get together."""
+
 _TIE = 1e-12
 """Scores this close differ only by the order in which their rewards were added."""
 
@@ -56,6 +59,22 @@ def top_shares(scores: Floats, eligible: Bools) -> Floats:
 def normalized(weights: Floats | Ints | Bools) -> Floats:
     shares: Floats = weights / weights.sum(axis=1, keepdims=True)
     return shares
+
+
+def with_few_newcomers(shares: Floats, newness: Floats, value: Floats, eligible: Bools) -> Floats:
+    """What little-known arms would get beyond their limit goes to the best eligible value.
+
+    `newness` is from 0 to 1. Arms count as new only as far as they are newer than that best one.
+    """
+    newcomers = np.vecdot(shares, newness)[:, None]
+    if newcomers.max() <= _NEWCOMERS:
+        return shares
+    value = np.where(eligible, value, -np.inf)
+    best = normalized(value == value.max(axis=1, keepdims=True))
+    newcomers -= np.vecdot(best, newness)[:, None]
+    kept = _NEWCOMERS / np.maximum(newcomers, _NEWCOMERS)
+    limited: Floats = kept * shares + (1 - kept) * best
+    return limited
 
 
 def softmin(costs: Floats, eligible: Bools) -> Floats:

@@ -12,8 +12,8 @@ from policies.auto.noise import TINY, Noise, across_arms
 from policies.auto.pool import Posterior
 from policies.auto.retry import least_weights
 from policies.auto.tide import Tide
-from policies.problem import Bools, Floats, Ints, Problem, Progress, Query
-from policies.sampler import evenly
+from policies.problem import Floats, Ints, Problem, Progress, Query
+from policies.shares import with_few_newcomers
 
 _SHORTEST = 8_500
 """The decisions that even a new experiment is expected to have ahead of it."""
@@ -28,16 +28,16 @@ _HOPE = 0.8
 """The share of its own allowance that an arm adds to the bar."""
 _SHARPNESS = 9.0
 """How fast weight falls beyond the allowance. An index would stop dead, and not spread a burst."""
-_PRICED_SHARPNESS = 3.0
-"""With prices, since a fitted curve can be surer than it should be, as beside a cliff."""
+_PRICED_SOFTNESS = 2.5
+"""A fitted curve can be surer than it should be, as beside a cliff."""
 _TIDAL_SOFTNESS, _WILD_SOFTNESS = 3.4, 5.0
 """Under a tide, arms can be compared only while they run side by side."""
-_TIDAL_DOUBT = 0.75
+_TIDAL_DOUBT = 0.9
 """The share of `Tide.doubt` that counts. The rest averages out over the tide's cycles."""
+_GROWN = 5_000
+"""The observations from which those cautions count in full. A short test cannot repay them."""
 _LOYALTY = 0.3
 """Of two arms that reach the bar, the better known gets more, by this power of its observations."""
-_NEWCOMERS = 0.3
-"""The most traffic that little-known arms get together."""
 _LEADERS_KEPT = 32
 
 
@@ -50,7 +50,7 @@ class Choice:
         slope = 1.0 if problem.worth is None else problem.worth[1]
         self._slope = np.where(np.abs(slope) < TINY, TINY, slope)
         # Decisions that await feedback will inform, so an arm that has many needs no more yet.
-        self._count = posterior.count + progress.pending
+        self._known, self._count = posterior.count, posterior.count + progress.pending
         self._newness = posterior.prior_count / (posterior.prior_count + posterior.evidence)
         behind = (self._value.max(axis=1, keepdims=True) - self._value) / self._slope
         self._floor = least_weights(tide, self._mean, behind, noise, progress.decisions)
@@ -58,10 +58,12 @@ class Choice:
         scale, self._horizon = _outlook(posterior, noise)
         # Under a wild tide the leader's errors never shrink, so an allowance would only shield it.
         self._scale = scale * (1 - tide.wildness)
-        self._doubt = _TIDAL_DOUBT * tide.doubt()
-        softness = _TIDAL_SOFTNESS * tide.probability + _WILD_SOFTNESS * tide.wildness
-        sharpness = _SHARPNESS if problem.prices is None else _PRICED_SHARPNESS
-        self._sharpness = sharpness / (1 + softness)
+        grown = np.minimum(noise.observations / _GROWN, 1.0)
+        self._doubt = grown * _TIDAL_DOUBT * tide.doubt() * (posterior.count / self._count)
+        caution = _TIDAL_SOFTNESS * tide.probability
+        if problem.prices is not None:
+            caution += _PRICED_SOFTNESS
+        self._sharpness = _SHARPNESS / (1 + grown * caution + _WILD_SOFTNESS * tide.wildness)
         self._shape = noise.shape(self._mean)
         hope = np.sqrt(self._allowance(self._count) * self._dispersion * self._shape / self._count)
         self._bar = self._value + _HOPE * hope * np.abs(self._slope)
@@ -79,7 +81,7 @@ class Choice:
             weights = np.concatenate([self._behind(arm) for arm in leaders.tolist()])[rows]
         shares = weights * eligible
         shares /= across_arms(shares)
-        return self._with_few_newcomers(shares, eligible)
+        return with_few_newcomers(shares, self._newness, self._value, eligible)
 
     def _allowance(self, count: Floats) -> Floats:
         """In squared standard errors."""
@@ -103,21 +105,9 @@ class Choice:
         variance = self._dispersion * shape + np.maximum(1 - self._dispersion, 0.0) * gap
         count = 1 / (1 / self._count + self._doubt + _at(self._doubt, leader))
         beyond = np.maximum(gap * count / variance - self._allowance(count), 0.0)
-        loyalty = (self._count / _at(self._count, leader)) ** _LOYALTY
+        loyalty = (self._known / _at(self._known, leader)) ** _LOYALTY
         weights: Floats = np.exp(-self._sharpness * beyond) * loyalty
         return np.maximum(weights, self._floor)
-
-    def _with_few_newcomers(self, shares: Floats, eligible: Bools) -> Floats:
-        """What little-known arms would get beyond their limit goes to the best mean."""
-        newcomers = np.vecdot(shares, self._newness)[:, None]
-        if newcomers.max() <= _NEWCOMERS:
-            return shares
-        value = np.where(eligible, self._value, -np.inf)
-        best = evenly(value == value.max(axis=1, keepdims=True))
-        newcomers -= np.vecdot(best, self._newness)[:, None]
-        kept = _NEWCOMERS / np.maximum(newcomers, _NEWCOMERS)
-        limited: Floats = kept * shares + (1 - kept) * best
-        return limited
 
 
 def _outlook(posterior: Posterior, noise: Noise) -> tuple[Floats, Floats]:

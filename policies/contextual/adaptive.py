@@ -11,7 +11,7 @@ from policies.contextual.layout import Layout
 from policies.contextual.policy import Choice, Chooser, LinearPolicy
 from policies.contextual.relevance import learned_posterior
 from policies.problem import Bools, Floats, Observations, Problem, Progress
-from policies.shares import normalized
+from policies.shares import normalized, with_few_newcomers
 
 _OPTIMISM = 0.5
 _SPREAD = 0.24
@@ -72,6 +72,8 @@ class AdaptiveLinear(LinearPolicy):
         traffic, trial = fit.evidence.count.mean(), fit.evidence.trial
         forecast, unit = Forecast(fit, posterior, (traffic / _TRUSTED_FOR) ** 2), np.abs(fit.unit)
         least = np.minimum(fit.value_of(0.0), fit.value_of(1.0))
+        # Arms that have barely begun their trial, when most others are past theirs.
+        late = (fit.evidence.count < trial / 2) & (np.median(fit.evidence.count) > trial)
 
         def score(columns: Floats) -> Choice:
             values, variances = forecast(columns)
@@ -91,7 +93,10 @@ class AdaptiveLinear(LinearPolicy):
                 weights = np.exp(behind, out=behind)
                 weights *= errors
                 weights *= within_reach
-                return normalized(weights)
+                shares = normalized(weights)
+                if late.any():
+                    return with_few_newcomers(shares, 1.0 * late, values, eligible)
+                return shares
 
             return choose
 

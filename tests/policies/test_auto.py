@@ -130,7 +130,7 @@ def test_learning_late_is_the_same_as_learning_at_once_and_so_is_taking_back(sta
 
 def test_the_width_of_the_declared_range_hardly_matters():
     arm = np.repeat(np.arange(3), 40)
-    took = np.random.default_rng(2).normal(np.array([200, 205, 215])[arm], 40)
+    took = np.random.default_rng(2).normal(np.array([200, 200, 215])[arm], 40)
     narrow, wide = (
         shares_of(taught(Problem(3), side_by_side(arm, 1 - took / limit)))
         for limit in (10_000, 1_000_000)
