@@ -141,8 +141,8 @@ class Experiment:
         # So that a catalogue which fits can always be replaced by another.
         if size > 2 * limits.STATE_BYTES:
             raise LimitExceeded(
-                "arms: with the removed ones that may still get feedback "
-                f"({len(self.arms) - len(self.listed)}), the state is over "
+                f"arms: with {len(self.arms) - len(self.listed)} removed that may still get "
+                "feedback, the state is over "
                 f"{limits.STATE_BYTES >> 19} MiB. Try again once their windows have closed."
             )
         return size + 48 * len(self.arms)
