@@ -95,7 +95,7 @@ class AdaptiveLinear(LinearPolicy):
                 weights *= within_reach
                 shares = normalized(weights)
                 if late.any():
-                    return with_few_newcomers(shares, 1.0 * late, values, eligible)
+                    return with_few_newcomers(shares, late.astype(np.float64), values, eligible)
                 return shares
 
             return choose
