@@ -20,6 +20,8 @@ _WIDENING = 0.75
 _HORIZON = 0.1
 """A variance grows by `_WIDENING` x log(1 + `_HORIZON` x the average arm's observations over those
 behind the estimate), as in Lai's index."""
+_FEW_LATE = 3
+"""So many late arms are soon tried, so their share needs no limit."""
 _TRUSTED_FOR = 5000
 """At this many observations an arm, any arm may beat its forecast by the spread of all rewards."""
 _LEAST_ERROR = 1e-100
@@ -74,6 +76,7 @@ class AdaptiveLinear(LinearPolicy):
         least = np.minimum(fit.value_of(0.0), fit.value_of(1.0))
         # Arms that have barely begun their trial, when most others are past theirs.
         late = (fit.evidence.count < trial / 2) & (np.median(fit.evidence.count) > trial)
+        crowded = late.sum() > _FEW_LATE
 
         def score(columns: Floats) -> Choice:
             values, variances = forecast(columns)
@@ -94,7 +97,7 @@ class AdaptiveLinear(LinearPolicy):
                 weights *= errors
                 weights *= within_reach
                 shares = normalized(weights)
-                if late.any():
+                if crowded:
                     return with_few_newcomers(shares, late.astype(np.float64), values, eligible)
                 return shares
 
