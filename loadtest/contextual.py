@@ -30,6 +30,7 @@ TRIALS = {
     "budgets": Trial(visitors.Budgets(), 50_000, 250),
     "swap": Trial(visitors.TwoKinds(0.5, 0.3, swaps=True), 40_000, 200),
     "rare-clicks": Trial(visitors.Segments(0.002 + 0.003 * np.eye(3, 5)), 300_000, 5000),
+    "rare-alike": Trial(visitors.Segments(0.002 + 0.003 * np.eye(5)[[0] * 3]), 300_000, 5000),
 }
 
 
