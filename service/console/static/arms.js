@@ -26,7 +26,7 @@ const Whisker = ({ mean, ends: [low, high], scale, colour }) => html`
 
 // An arm that was seen only on traffic of its own must not be set beside the others.
 const Unknown = ({ mean, margin }) =>
-  mean === null ? amount(null) : html`unknown<small>${amount(mean * margin)} on its own traffic</small>`;
+  mean === null ? amount(null) : html`unknown<small>${amount(mean * margin)} observed</small>`;
 
 function Row({ arm, figures, colour, scale, onToggle }) {
   const { name, status } = arm;
