@@ -55,15 +55,9 @@ class Residuals:
     @cached_property
     def _steps(self) -> tuple[Floats, Floats]:
         """For a step after each period but the last: the surplus before it, and its score."""
+        surplus = self._surplus.cumsum(axis=0)[:-1]
         variance = (self.shared * self._fitted * (1 - self._fitted)).cumsum(axis=0)
-        before = ratio(variance[:-1], variance[-1])
-        bridge = variance[:-1] * (1 - before)
-        # The fit leaves a little over in each period and arm. Where an arm ran alone there is no
-        # variance to set against that, and it would pass for a step.
-        expected = self._count * self._fitted
-        left = ratio(self._surplus.sum(axis=1), expected.sum(axis=1))[:, None] * expected
-        surplus = (self._surplus - left).cumsum(axis=0)
-        surplus = surplus[:-1] - before * surplus[-1]
+        bridge = variance[:-1] * (1 - ratio(variance[:-1], variance[-1]))
         # The added part keeps one or two rare events from passing for a step.
         return surplus, surplus**2 / (bridge + np.abs(surplus) / 3 + 0.25)
 

@@ -46,6 +46,15 @@ def regimes_of(mean: Floats, count: Floats, rows: slice | None = None) -> list[R
     return [fit.regime()]
 
 
+def since_arms_moved(mean: Floats, count: Floats) -> slice:
+    """The periods of the last regime, going only by those in which arms ran side by side.
+
+    A move of an arm that ran alone may have been the level's, and does not undo a comparison.
+    """
+    together = np.count_nonzero(count, axis=1, keepdims=True) > 1
+    return regimes_of(mean, count * together)[-1].periods
+
+
 class Fit:
     """Levels and factors for some rows of the (P, C) means and counts."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import TINY, Z, ratio
 from policies.estimators.ledger import Ledger
-from policies.estimators.regimes import Fit, regimes_of
+from policies.estimators.regimes import Fit, since_arms_moved
 from policies.problem import Bools, Floats
 
 _ROUNDING = 1e-9
@@ -44,11 +44,9 @@ class Learned(Protocol):
 
 def standardized(arms: Comparison, contenders: Bools) -> Rates:
     """On the contenders' traffic, since the arms last changed places."""
-    ledger, periods, known = arms.ledger, arms.regimes[-1].periods, len(contenders)
+    ledger, known = arms.ledger, len(contenders)
     mean, count = _like_traffic(arms)
-    if ledger.contextual.any():
-        # As a policy learns whom an arm suits, its own mean moves, though the arm has not.
-        periods = regimes_of(mean, count)[-1].periods
+    periods = since_arms_moved(mean, count)
     if not ledger.fully_seen:
         count = count / (1 + count * _missed_moves(ledger, count))
     mean, count = mean[periods], count[periods]

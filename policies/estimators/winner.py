@@ -8,6 +8,7 @@ from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import ratio
 from policies.estimators.ledger import Ledger
 from policies.estimators.population import posterior
+from policies.estimators.regimes import since_arms_moved
 from policies.estimators.stages import NEARLY_ALL
 from policies.estimators.standardized import Rates
 from policies.problem import Bools, Floats
@@ -57,7 +58,9 @@ def winner(arms: Comparison) -> int | None:
     mean, count = ledger.side_by_side
     # Where periods have merged across a change of arms, some saw only a part of the traffic.
     count = count * (ledger.sums("listed") >= NEARLY_ALL * ledger.traffic)
-    periods = arms.regimes[-1].periods
+    columns, periods = ledger.served.shape[1], slice(None)
+    if len(arms.regimes) > 1:
+        periods = since_arms_moved(arms.mean[:, :columns], arms.count[:, :columns])
     mean, count = mean[periods, rows], count[periods, rows]
     offset, slope = ledger.worth(ledger.margins_now[rows])
     leader = _leader(offset + slope * mean, count)
