@@ -1,4 +1,4 @@
-# Two replicas behind a proxy, with Redis, Prometheus and Grafana. docs/deploy.md makes the .env.
+# Two replicas behind a proxy, with Redis, Prometheus and Grafana. docs/operations/deploy.md makes the .env.
 name: manyarms
 
 x-manyarms: &manyarms
@@ -15,10 +15,10 @@ x-replica: &replica
   restart: unless-stopped
   stop_grace_period: 20s
   environment:
-    MANYARMS_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/deploy.md}@redis:6379
-    MANYARMS_ADMIN_KEYS: ${ADMIN_KEY:?see docs/deploy.md}
-    MANYARMS_API_KEYS: ${API_KEY:?see docs/deploy.md}
-    MANYARMS_READ_KEYS: ${READ_KEY:?see docs/deploy.md}
+    MANYARMS_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/operations/deploy.md}@redis:6379
+    MANYARMS_ADMIN_KEYS: ${ADMIN_KEY:?see docs/operations/deploy.md}
+    MANYARMS_API_KEYS: ${API_KEY:?see docs/operations/deploy.md}
+    MANYARMS_READ_KEYS: ${READ_KEY:?see docs/operations/deploy.md}
     MANYARMS_WORKERS: ${WORKERS:-1}
   depends_on:
     redis: {condition: service_healthy}
@@ -46,7 +46,7 @@ services:
     command:
       - redis-server
       - --requirepass
-      - ${REDIS_PASSWORD:?see docs/deploy.md}
+      - ${REDIS_PASSWORD:?see docs/operations/deploy.md}
       - --appendonly
       - "yes"
       - --appendfsync
@@ -58,7 +58,7 @@ services:
       - --maxmemory-policy
       - noeviction
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/deploy.md}
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/operations/deploy.md}
     healthcheck:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
       interval: 2s
@@ -76,7 +76,7 @@ services:
     image: grafana/grafana:12.1.0
     restart: unless-stopped
     environment:
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?see docs/deploy.md}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?see docs/operations/deploy.md}
       GF_ANALYTICS_REPORTING_ENABLED: "false"
     volumes: ["./deploy/grafana:/etc/grafana/provisioning:ro", "grafana:/var/lib/grafana"]
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
@@ -88,7 +88,7 @@ services:
     command: [loadtest, --rate=200, --duration=600, --keep]
     environment:
       MANYARMS_URL: http://proxy:8000
-      MANYARMS_KEY: ${ADMIN_KEY:?see docs/deploy.md}
+      MANYARMS_KEY: ${ADMIN_KEY:?see docs/operations/deploy.md}
     healthcheck: {disable: true}
     depends_on: [proxy]
 

@@ -1,4 +1,4 @@
-# Needs a Secret named manyarms, and your build of the image: see docs/deploy.md.
+# Needs a Secret named manyarms, and your build of the image: see docs/operations/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

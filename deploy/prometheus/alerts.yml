@@ -1,4 +1,4 @@
-# They build on recording.yml. docs/runbook.md says what to do about each.
+# They build on recording.yml. docs/operations/runbook.md says what to do about each.
 groups:
   - name: manyarms-service
     rules:
@@ -8,7 +8,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped"
-          runbook: docs/runbook.md#manyarmsreplicadown
+          runbook: docs/operations/runbook.md#manyarmsreplicadown
 
       - alert: ManyarmsStoreDown
         expr: manyarms_store_up == 0
@@ -16,7 +16,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot reach or write to Redis, so it falls back and refuses feedback"
-          runbook: docs/runbook.md#manyarmsstoredown
+          runbook: docs/operations/runbook.md#manyarmsstoredown
 
       # Those that the alerts on reach and memory may not show.
       - alert: ManyarmsStoreTrouble
@@ -28,7 +28,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Redis's condition is {{ $labels.condition }}; /readyz and the log say more"
-          runbook: docs/runbook.md#manyarmsstoretrouble
+          runbook: docs/operations/runbook.md#manyarmsstoretrouble
 
       # One burst stays in the rate for five minutes, so a failover alone does not set this off.
       - alert: ManyarmsFallbacks
@@ -37,7 +37,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanize }} choices a second are answered without Redis"
-          runbook: docs/runbook.md#manyarmsfallbacks
+          runbook: docs/operations/runbook.md#manyarmsfallbacks
 
       - alert: ManyarmsSlow
         expr: route:manyarms_request_duration_seconds:p99_5m{route=~"/choose|/feedback"} > 0.1
@@ -45,7 +45,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The slowest 1% of {{ $labels.route }} take over {{ $value | humanizeDuration }}"
-          runbook: docs/runbook.md#manyarmsslow
+          runbook: docs/operations/runbook.md#manyarmsslow
 
       # The service holds memory at 80% for as long as it has closed log to drop.
       - alert: ManyarmsStoreCrowded
@@ -54,7 +54,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Redis is {{ $value | humanizePercentage }} full; from 80% the log is dropped early"
-          runbook: docs/runbook.md#manyarmsstorecrowded
+          runbook: docs/operations/runbook.md#manyarmsstorecrowded
 
       - alert: ManyarmsStoreFull
         expr: max by (job) (manyarms_store_memory_ratio) > 0.85
@@ -62,7 +62,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Redis is {{ $value | humanizePercentage }} full; from 90% new decisions fall back"
-          runbook: docs/runbook.md#manyarmsstorefull
+          runbook: docs/operations/runbook.md#manyarmsstorefull
 
   - name: manyarms-experiments
     interval: 1m
@@ -79,7 +79,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.experiment }} makes decisions, but its rewards have stopped"
-          runbook: docs/runbook.md#manyarmsfeedbackstopped
+          runbook: docs/operations/runbook.md#manyarmsfeedbackstopped
 
       - alert: ManyarmsFeedbackMissing
         expr: |
@@ -91,7 +91,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.experiment }} has made 10,000 decisions and never had a reward"
-          runbook: docs/runbook.md#manyarmsfeedbackmissing
+          runbook: docs/operations/runbook.md#manyarmsfeedbackmissing
 
       - record: experiment_status:manyarms_feedback:increase1h
         expr: |
@@ -105,7 +105,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the feedback for {{ $labels.experiment }} is too late to count"
-          runbook: docs/runbook.md#manyarmsfeedbacklate
+          runbook: docs/operations/runbook.md#manyarmsfeedbacklate
 
       - alert: ManyarmsFeedbackRefused
         expr: |
@@ -115,7 +115,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the feedback for {{ $labels.experiment }} is refused"
-          runbook: docs/runbook.md#manyarmsfeedbackrefused
+          runbook: docs/operations/runbook.md#manyarmsfeedbackrefused
 
       - record: experiment:manyarms_regret_per_decision:6h
         expr: |
@@ -134,4 +134,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.experiment }} loses {{ $value | printf `%.3g` }} a decision, and is not improving"
-          runbook: docs/runbook.md#manyarmsregretlinear
+          runbook: docs/operations/runbook.md#manyarmsregretlinear

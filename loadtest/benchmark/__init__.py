@@ -1,4 +1,4 @@
-"""`python -m loadtest.benchmark` times every interface. docs/benchmarks.md gives the method."""
+"""`python -m loadtest.benchmark` times every interface. See docs/internals/benchmarks.md."""
 
 
 class BenchmarkError(Exception):

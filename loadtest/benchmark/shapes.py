@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from policies.base import Policy
-from policies.registry import POLICIES
+from policies.core.base import Policy
+from policies.core.registry import POLICIES
 
 _HORIZON = 1_000_000
 

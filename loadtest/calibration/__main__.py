@@ -9,9 +9,9 @@ import click
 from loadtest.calibration.cases import COVERAGE, TIES
 from loadtest.calibration.measures import coverage, first_winners, share_sure
 from loadtest.calibration.traces import Traces, record
-from loadtest.worlds.base import World
-from loadtest.worlds.stochastic import Bernoulli
-from policies.registry import POLICIES
+from policies.core.registry import POLICIES
+from policies.simulation.worlds.base import World
+from policies.simulation.worlds.stochastic import Bernoulli
 
 _LOOK_EVERY = 100
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loadtest.worlds.base import Scene, World
-from loadtest.worlds.stochastic import Bernoulli, Switching
-from loadtest.worlds.visitors import TwoKinds
-from policies.problem import Floats, Problem, worth_of
+from policies.core.problem import Floats, Problem, worth_of
+from policies.simulation.worlds.base import Scene, World
+from policies.simulation.worlds.stochastic import Bernoulli, Switching
+from policies.simulation.worlds.visitors import TwoKinds
 
 
 class Seasonal(Bernoulli):

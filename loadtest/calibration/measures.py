@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from loadtest.calibration.traces import Traces
-from policies.problem import Floats
+from policies.core.problem import Floats
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loadtest.players import Offer, PolicyPlayer
-from loadtest.worlds.base import World
-from policies.base import Policy
+from policies.core.base import Policy
+from policies.core.problem import Floats, Ints, Problem
 from policies.estimators.events import Changes, Setting
 from policies.estimators.evidence import Evidence
 from policies.estimators.report import Report
-from policies.problem import Floats, Ints, Problem
+from policies.simulation.players import Offer, PolicyPlayer
+from policies.simulation.worlds.base import World
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The default policy. docs/auto.md explains it, and `model` has its steps in order."""
+"""The default policy. docs/reference/auto.md explains it, and `model` has its steps in order."""
 
 from dataclasses import replace
 
@@ -6,11 +6,19 @@ import numpy as np
 
 from policies.auto import sums
 from policies.auto.model import Fit, PooledArms
-from policies.base import Earlier, ForgettingPolicy, Inheritance, Policy, State, Strategy, Table
 from policies.contextual import recency
 from policies.contextual.adaptive import AdaptiveLinear
-from policies.problem import Floats, Ints, Observations, Problem, Progress, Query
-from policies.restating import Restatement
+from policies.core.base import (
+    Earlier,
+    ForgettingPolicy,
+    Inheritance,
+    Policy,
+    State,
+    Strategy,
+    Table,
+)
+from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
+from policies.core.restating import Restatement
 
 _PLAIN, _CONTEXTUAL = PooledArms(), AdaptiveLinear()
 _RECENT_SHARE = 0.1

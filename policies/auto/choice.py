@@ -12,8 +12,8 @@ from policies.auto.noise import TINY, Noise, across_arms
 from policies.auto.pool import Posterior
 from policies.auto.retry import least_weights
 from policies.auto.tide import Tide
-from policies.problem import Floats, Ints, Problem, Progress, Query
-from policies.shares import with_few_newcomers
+from policies.core.problem import Floats, Ints, Problem, Progress, Query
+from policies.core.shares import with_few_newcomers
 
 _SHORTEST = 8_500
 """The decisions that even a new experiment is expected to have ahead of it."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from policies.auto.noise import Noise, across_arms
 from policies.auto.pool import Posterior, normalised
-from policies.problem import Floats, Problem
+from policies.core.problem import Floats, Problem
 
 _TERM_DEVIATIONS = np.array([2.0, 1.5, 0.5, 0.15, 0.07])
 """The prior on Legendre polynomials over the range of prices: level, slope, bend and so on."""

@@ -10,7 +10,7 @@ import numpy as np
 from policies.auto.noise import Noise, across_arms
 from policies.auto.sums import ERAS, Sums
 from policies.auto.tide import Tide
-from policies.problem import Floats
+from policies.core.problem import Floats
 
 _SIZES = 6.0 ** -np.arange(1, 6)[:, None, None, None]
 """The variances that a change may have, in units of one reward's."""

@@ -12,8 +12,8 @@ from policies.auto.noise import Noise
 from policies.auto.orders import steadied
 from policies.auto.pool import Spread, pooled
 from policies.auto.tide import Tide
-from policies.base import Policy, State, Strategy, Table, of_every_arm
-from policies.problem import Floats, Ints, Observations, Problem, Progress, Query
+from policies.core.base import Policy, State, Strategy, Table, of_every_arm
+from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
 
 _MOST_WANDER = 0.4
 _DEMAND_WANDER = 0.1

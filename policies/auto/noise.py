@@ -6,7 +6,7 @@ less for amounts that use a small part of their range.
 
 import numpy as np
 
-from policies.problem import Bools, Floats
+from policies.core.problem import Bools, Floats
 
 TINY = 1e-12
 _ROUNDING, _PADDING = 1e-14, 100 * TINY

@@ -9,7 +9,7 @@ import numpy as np
 from policies.auto.noise import TINY, Noise, across_arms
 from policies.auto.pool import Spread
 from policies.auto.sums import Sums
-from policies.problem import Floats
+from policies.core.problem import Floats
 
 _MOSTLY_ZERO = 0.5
 _LEAST_ORDERS = 10

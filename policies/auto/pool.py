@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from policies.auto.noise import Noise, across_arms
-from policies.problem import Floats
+from policies.core.problem import Floats
 
 _LOG_SPREADS = np.log(2) * np.arange(-6.0, 4.0)[:, None, None]
 _SPREADS = np.exp(_LOG_SPREADS)

@@ -9,7 +9,7 @@ import numpy as np
 from policies.auto.noise import Noise
 from policies.auto.sums import ERAS
 from policies.auto.tide import Tide
-from policies.problem import Floats
+from policies.core.problem import Floats
 
 _RETRIES, _FEWEST, _MOST = 10, 0.3, 0.8
 """The retries that arms share while the experiment grows e times older, and the limits for one."""

@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 
 from policies.auto.noise import TINY
-from policies.base import State, Table
-from policies.moments import NO_WEIGHT
-from policies.problem import Floats, Ints, Observations
-from policies.restating import Restatement
+from policies.core.base import State, Table
+from policies.core.moments import NO_WEIGHT
+from policies.core.problem import Floats, Ints, Observations
+from policies.core.restating import Restatement
 
 _LONGEST = tuple(2**power for power in (5, *range(7, 16), 17, 19))
 """The most decisions in each era, newest first. One more era holds all that came before."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from policies.auto.noise import Noise, across_arms
 from policies.auto.sums import Sums
-from policies.problem import Floats
+from policies.core.problem import Floats
 
 _STEP = 0.28
 """How far the level over one span is expected to lie from that over the next, as a share."""

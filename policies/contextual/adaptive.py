@@ -1,18 +1,19 @@
-"""What `auto` does when the problem has context or arm features. See docs/context.md."""
+"""What `auto` does when the problem has context or arm features. See docs/reference/context.md."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from policies.base import State, Strategy, Table
-from policies.contextual import encoding, products, recency
+from policies.contextual import recency
 from policies.contextual.fit import Fit, Forecast
-from policies.contextual.layout import Layout
 from policies.contextual.policy import Choice, Chooser, LinearPolicy
 from policies.contextual.relevance import learned_posterior
-from policies.problem import Bools, Floats, Observations, Problem, Progress
-from policies.shares import normalized, with_few_newcomers
+from policies.core.base import State, Strategy, Table
+from policies.core.problem import Bools, Floats, Observations, Problem, Progress
+from policies.core.shares import normalized, with_few_newcomers
+from policies.features import encoding, products
+from policies.features.layout import Layout
 
 _OPTIMISM = 0.5
 _SPREAD = 0.24

@@ -4,10 +4,10 @@ import numpy as np
 
 from policies.contextual import recency
 from policies.contextual.fit import Fit
-from policies.contextual.layout import Layout
 from policies.contextual.model import ArmFits, Posterior
-from policies.moments import NO_WEIGHT
-from policies.problem import Floats
+from policies.core.moments import NO_WEIGHT
+from policies.core.problem import Floats
+from policies.features.layout import Layout
 
 _MISFIT = 0.25
 """Lines and sums of effects can be wrong where an arm was not served. So up to half of what the

@@ -9,9 +9,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from policies.contextual.layout import Layout
-from policies.moments import NO_WEIGHT
-from policies.problem import Floats, Ints, Problem
+from policies.core.moments import NO_WEIGHT
+from policies.core.problem import Floats, Ints, Problem
+from policies.features.layout import Layout
 
 _NO_VARIANCE = 1e-9
 _WIDEST_STEP = 6.0

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from policies.base import State
-from policies.contextual import products
 from policies.contextual.basis import Basis, context_basis
-from policies.contextual.layout import Layout
 from policies.contextual.model import Evidence, Posterior
-from policies.problem import Floats, Problem, Progress
+from policies.core.base import State
+from policies.core.problem import Floats, Problem, Progress
+from policies.features import products
+from policies.features.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from math import isqrt
 import numpy as np
 
 from policies.contextual.basis import Basis
-from policies.moments import NO_WEIGHT
-from policies.problem import Floats
+from policies.core.moments import NO_WEIGHT
+from policies.core.problem import Floats
 
 _MOST_SHARED = 256
 """Traits interact with the context for as long as that takes no more coefficients than this."""

@@ -8,15 +8,16 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from policies.base import Earlier, ForgettingPolicy, Inheritance, State, Strategy, Table
-from policies.contextual import average, encoding, products
+from policies.contextual import average
 from policies.contextual.basis import arm_traits
-from policies.contextual.coarsening import coarsened
 from policies.contextual.fit import Fit
-from policies.contextual.layout import Layout
 from policies.contextual.model import ArmFits, Posterior
-from policies.problem import Bools, Contexts, Floats, Observations, Problem, Progress, Query
-from policies.restating import Restatement
+from policies.core.base import Earlier, ForgettingPolicy, Inheritance, State, Strategy, Table
+from policies.core.problem import Bools, Contexts, Floats, Observations, Problem, Progress, Query
+from policies.core.restating import Restatement
+from policies.features import encoding, products
+from policies.features.coarsening import coarsened
+from policies.features.layout import Layout
 
 Choice = Callable[[Bools, int], Floats]
 """From the eligible arms and `Query.turns` to probabilities."""

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.contextual import products
 from policies.contextual.fit import Fit
 from policies.contextual.model import Posterior
-from policies.problem import Floats
+from policies.core.problem import Floats
+from policies.features import products
 
 _POWER = 8
 _SQUARED_WEIGHT = (_POWER + 1) / (2 * _POWER + 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from policies.contextual.fit import Fit
 from policies.contextual.model import ArmFits, Evidence, Posterior
-from policies.problem import Floats, Ints
+from policies.core.problem import Floats, Ints
 
 _VARIANCES = np.exp(np.arange(-14.0, 2.0, 1.5))
 """The candidates, as shares of the variance of all rewards."""

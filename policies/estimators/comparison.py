@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
+from policies.core.problem import Bools, Floats
 from policies.estimators.intervals import TINY, Z, ratio, score_bounds
 from policies.estimators.ledger import Ledger
 from policies.estimators.population import posterior
 from policies.estimators.regimes import Regime, regimes_of
-from policies.problem import Bools, Floats
 
 _CONFOUNDED_Z = 3.5
 

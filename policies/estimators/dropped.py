@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from policies.core.problem import Floats, Ints
 from policies.estimators.intervals import ratio
-from policies.problem import Floats, Ints
 
 _KEPT_APART = 8
 _FAVOUR = 2.0 ** np.arange(-8.5, 8)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from policies.problem import Bools, Floats, Ints
+from policies.core.problem import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)

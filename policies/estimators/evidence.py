@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from policies.core.problem import Bools, Floats, Ints
 from policies.estimators import gains
 from policies.estimators.comparison import compared
 from policies.estimators.dropped import columns_after
@@ -15,7 +16,6 @@ from policies.estimators.periods import most_stages, period_starts
 from policies.estimators.report import Report
 from policies.estimators.stages import Stage, Stages
 from policies.estimators.standardized import Learned
-from policies.problem import Bools, Floats, Ints
 
 _RAREST = 1e-6
 """A smaller probability is weighted as this one, so that squared weights can be taken back."""

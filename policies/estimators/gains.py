@@ -5,11 +5,11 @@ from typing import get_args
 
 import numpy as np
 
+from policies.core.problem import Floats
 from policies.estimators.comparison import Comparison
 from policies.estimators.ledger import Ledger
 from policies.estimators.lift import Lift, Method, exact_lift, holdout_lift, modelled_lift
 from policies.estimators.stages import UNAVAILABLE
-from policies.problem import Floats
 
 FORGOTTEN = -1
 """As `Lift.against`: a control of long ago, whose column is no longer known."""

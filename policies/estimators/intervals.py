@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policies.problem import Floats
+from policies.core.problem import Floats
 
 Z = 1.959964
 """The normal quantile of a two-sided 95% interval."""

@@ -26,10 +26,10 @@ from itertools import compress
 
 import numpy as np
 
+from policies.core.problem import Bools, Floats
 from policies.estimators.events import Setting
 from policies.estimators.intervals import Tally, ratio
 from policies.estimators.stages import Stage
-from policies.problem import Bools, Floats
 
 GROUPS = 3
 

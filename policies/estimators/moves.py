@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from policies.core.problem import Floats
 from policies.estimators.intervals import TINY, Z, ratio
-from policies.problem import Floats
 
 _LIKELY, _CERTAIN = 2.0, 9.0
 """Squared standard errors. They are raised with the number of places where a step is sought."""

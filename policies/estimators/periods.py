@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from policies.problem import Ints
+from policies.core.problem import Ints
 
 _SHORTEST = 32
 _MOST = 30

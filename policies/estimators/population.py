@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from policies.core.problem import Floats
 from policies.estimators.intervals import TINY, ratio
-from policies.problem import Floats
 
 _FAIR_COUNT = 200
 """No arm counts for more than this in the typical rate, which the favourite would otherwise set."""

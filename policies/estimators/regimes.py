@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from policies.core.problem import Floats
 from policies.estimators.intervals import TINY, ratio
 from policies.estimators.moves import Move, Residuals
-from policies.problem import Floats
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from policies.core.problem import Bools, Floats, Ints
 from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import Z, ratio
 from policies.estimators.ledger import Ledger
-from policies.problem import Bools, Floats, Ints
 
 
 def exact_regret(ledger: Ledger) -> Floats:

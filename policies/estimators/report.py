@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from policies.core.problem import Floats
 from policies.estimators.comparison import Comparison, compared
 from policies.estimators.gains import lifts_by_baseline, like_the_last, summed
 from policies.estimators.intervals import TINY, ratio
@@ -15,7 +16,6 @@ from policies.estimators.lift import Lift
 from policies.estimators.regret import estimated_regret, exact_regret
 from policies.estimators.standardized import Learned, Rates, agree, from_context_model, standardized
 from policies.estimators.winner import contenders, probability_best, winner
-from policies.problem import Floats
 
 _DIGITS = 9
 

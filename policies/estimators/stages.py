@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from policies.core.problem import Floats, Ints
 from policies.estimators.events import Setting
-from policies.problem import Floats, Ints
 
 EVEN_SPLIT, UNAVAILABLE = -1, -2
 """In place of a control's column: there was no control, or it could not be served."""

@@ -10,11 +10,11 @@ from typing import Protocol
 
 import numpy as np
 
+from policies.core.problem import Bools, Floats
 from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import TINY, Z, ratio
 from policies.estimators.ledger import Ledger
 from policies.estimators.regimes import Fit, since_arms_moved
-from policies.problem import Bools, Floats
 
 _ROUNDING = 1e-9
 _UNLINKED = 0.75

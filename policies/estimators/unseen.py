@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from policies.core.problem import Floats
 from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import TINY, ratio
 from policies.estimators.regimes import Fit
-from policies.problem import Floats
 
 _STEP = 1.25
 """The prior standard deviation of an arm's step, in units of rate x (1 - rate)."""

@@ -4,6 +4,7 @@ from math import log
 
 import numpy as np
 
+from policies.core.problem import Bools, Floats
 from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import ratio
 from policies.estimators.ledger import Ledger
@@ -11,7 +12,6 @@ from policies.estimators.population import posterior
 from policies.estimators.regimes import since_arms_moved
 from policies.estimators.stages import NEARLY_ALL
 from policies.estimators.standardized import Rates
-from policies.problem import Bools, Floats
 
 _FALSE_WINNERS = 0.05
 _BETS = 3 * 0.5 ** np.arange(10.0)[:, None, None]

@@ -10,20 +10,20 @@ import click
 from click.shell_completion import CompletionItem
 
 COMMANDS = {
-    "serve": ("service.cli.serve", "Run the service."),
-    "demo": ("service.cli.demo", "Run the service with simulated traffic."),
-    "apply": ("service.cli.apply", "Create or update experiments from a YAML or JSON file."),
-    "list": ("service.cli.list", "List the experiments."),
-    "stats": ("service.cli.stats", "Show what an experiment has learned."),
-    "choose": ("service.cli.choose", "Ask for a decision."),
-    "feedback": ("service.cli.feedback", "Report a decision's outcome."),
-    "import": ("service.cli.import_history", "Load past counts or logs into an experiment."),
-    "export": ("service.cli.export", "Write out an experiment's decision log."),
-    "evaluate": ("service.cli.evaluate", "Estimate what an arm or a policy would have earned."),
-    "simulate": ("service.cli.simulate", "Compare policies in a simulated world."),
-    "loadtest": ("service.cli.loadtest", "Drive a running service with simulated traffic."),
-    "backup": ("service.cli.backup", "Save experiments from Redis to a file."),
-    "restore": ("service.cli.restore", "Load experiments from a backup."),
+    "serve": ("serve", "Run the service."),
+    "demo": ("demo", "Run the service with simulated traffic."),
+    "apply": ("apply", "Create or update experiments from a YAML or JSON file."),
+    "list": ("list", "List the experiments."),
+    "stats": ("stats", "Show what an experiment has learned."),
+    "choose": ("choose", "Ask for a decision."),
+    "feedback": ("feedback", "Report a decision's outcome."),
+    "import": ("import_history", "Load past counts or logs into an experiment."),
+    "export": ("export", "Write out an experiment's decision log."),
+    "evaluate": ("evaluate", "Estimate what an arm or a policy would have earned."),
+    "simulate": ("simulate", "Compare policies in a simulated world."),
+    "loadtest": ("loadtest", "Drive a running service with simulated traffic."),
+    "backup": ("backup", "Save experiments from Redis to a file."),
+    "restore": ("restore", "Load experiments from a backup."),
 }
 """Each module defines a click command named `command`."""
 
@@ -35,7 +35,9 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(COMMANDS[cmd_name][0]).command
+        command: click.Command = import_module(
+            f"service.cli.commands.{COMMANDS[cmd_name][0]}"
+        ).command
         return command
 
     def resolve_command(
@@ -47,7 +49,7 @@ class _LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from loadtest.tables import TableError
+        from service.files.tables import TableError
 
         try:
             return super().invoke(ctx)

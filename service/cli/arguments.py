@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from loadtest.tables import parse_time
+from service.files.tables import parse_time
 
 seed_option = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 pending_option = click.option(
@@ -56,7 +56,7 @@ class Moment(click.ParamType[str]):
     name = "time"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        from policies.durations import seconds_in
+        from policies.core.durations import seconds_in
 
         if value[-1:].isalpha():
             with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""The exit codes, which docs/cli.md lists. A mistake in the command line itself is click's 2."""
+"""The exit codes, listed in docs/reference/cli.md. A mistake in the command line is click's 2."""
 
 import click
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from loadtest.tables import Conventions, Table, open_table
 from service.cli.output import printable, progress_bar
+from service.files.tables import Conventions, Table, open_table
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 

@@ -9,7 +9,7 @@ import click
 from service.cli.arguments import pairs
 
 if TYPE_CHECKING:
-    from policies.base import Policy
+    from policies.core.base import Policy
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class PolicyType(click.ParamType[PolicySpec]):
     name = "policy"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> PolicySpec:
-        from policies.registry import policy_named
+        from policies.core.registry import policy_named
 
         try:
             if value.lstrip().startswith("{"):

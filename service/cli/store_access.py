@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from service.cli.commands.serve import read_settings, start_errors_reported
 from service.cli.exits import NotFoundError, RefusedError, UnreachableError
 from service.cli.output import print_json, show, table
-from service.cli.serve import read_settings, start_errors_reported
 
 if TYPE_CHECKING:
     from service.settings import Settings
@@ -23,11 +23,11 @@ _FOLDER_OF_MAKE_RUN = Path("manyarms-data")
 def with_store(
     options: Mapping[str, Any], work: Callable[["Store"], Awaitable[T]], *, create_folder: bool
 ) -> T:
-    from service.engine.housekeeping import repeat
-    from service.errors import ServiceError, Unavailable
+    from service.domain.errors import ServiceError, Unavailable
+    from service.management.housekeeping import repeat
     from service.process.private_redis import reachable_redis
+    from service.store.connections.topology import Topology
     from service.store.store import Store
-    from service.store.topology import Topology
 
     async def connected(url: str) -> T:
         topology = Topology(url, settings.wait_replicas)

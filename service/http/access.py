@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from os import urandom
 from urllib.parse import urlsplit
 
-from service.errors import Forbidden, Unauthorized
+from service.domain.errors import Forbidden, Unauthorized
 from service.settings import Settings
 
 

@@ -15,9 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.engine.engine import Engine
-from service.engine.housekeeping import Housekeeping
-from service.errors import InvalidRequest, RequestTimeout, ServiceError, problem
+from service.domain.errors import InvalidRequest, RequestTimeout, ServiceError, problem
+from service.domain.parsing import describe
 from service.http import ofrep, openapi
 from service.http.access import Access
 from service.http.backlog import Backlog
@@ -25,11 +24,12 @@ from service.http.hot import error_reply
 from service.http.misses import explain_miss
 from service.http.query import check_query
 from service.http.routes import console, decisions, experiments, metrics, pages, probes, reading
-from service.metrics import replica
-from service.models.parsing import describe
+from service.management.housekeeping import Housekeeping
+from service.serving.engine import Engine
 from service.settings import Settings
+from service.state import worker_metrics
+from service.store.connections.topology import Topology
 from service.store.store import Clock, Store
-from service.store.topology import Topology
 
 ROUTERS = (
     decisions.router,
@@ -97,7 +97,7 @@ class _Routing:
             await self._app(scope, receive, send)
         finally:
             route = getattr(scope.get("route"), "path", "other")
-            replica.DURATION.labels(route).observe(time.monotonic() - started)
+            worker_metrics.DURATION.labels(route).observe(time.monotonic() - started)
 
 
 async def _problem_response(request: Request, error: Exception) -> Response:

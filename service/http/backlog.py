@@ -3,7 +3,7 @@
 import time
 from typing import Protocol
 
-from service import limits
+from service.domain import limits
 
 _SPARE_BYTES = limits.WAITING_BYTES // 8
 """Freed beyond the need, so that the connections are not sorted for every read."""

@@ -20,8 +20,8 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from service import limits
-from service.errors import (
+from service.domain import limits
+from service.domain.errors import (
     HeadersTooLarge,
     MalformedRequest,
     Overloaded,

@@ -8,11 +8,11 @@ from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 from pydantic_core import to_json
 
-from service import limits
-from service.engine.engine import Engine
-from service.errors import BodyTooLarge
+from service.domain import limits
+from service.domain.errors import BodyTooLarge
+from service.domain.parsing import M, parse
 from service.http.access import Access, Right
-from service.models.parsing import M, parse
+from service.serving.engine import Engine
 
 BODY_MODELS: set[type] = set()
 """Those that `takes` has named, for the OpenAPI document."""

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from service.engine.engine import Engine
-from service.errors import InvalidRequest, ServiceError, Unavailable
-from service.models.decisions import (
+from service.domain.decisions import (
     AnyBatch,
     ChooseBatch,
     ChooseRequest,
     FeedbackBatch,
     FeedbackRequest,
 )
-from service.models.parsing import M, parse, validate
+from service.domain.errors import InvalidRequest, ServiceError, Unavailable
+from service.domain.parsing import M, parse, validate
+from service.serving.engine import Engine
 
 Answer = Callable[[bytes | ServiceError], None]
 HotRoute = Callable[[Engine, bytes, Answer], None]

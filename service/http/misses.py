@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from fastapi.routing import APIRoute
 
-from service import limits
-from service.models.parsing import suggestion
+from service.domain import limits
+from service.domain.parsing import suggestion
 
 
 def explain_miss(method: str, path: str, routes: Sequence[APIRoute]) -> str:

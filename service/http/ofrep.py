@@ -12,10 +12,9 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import ConfigDict
 from typing_extensions import TypedDict
 
-from service import limits
-from service.engine.calls import Result, answer_to
-from service.engine.engine import Engine
-from service.errors import (
+from service.domain import limits
+from service.domain.decisions import ChooseRequest
+from service.domain.errors import (
     InvalidRequest,
     LimitExceeded,
     NoEligibleArm,
@@ -24,10 +23,11 @@ from service.errors import (
     UnitRequired,
     UnknownExperiment,
 )
+from service.domain.parsing import Model, Name, parse, validate
 from service.http.access import Right
 from service.http.dependencies import EngineOf, json_response, needs, read_body, takes, unquoted
-from service.models.decisions import ChooseRequest
-from service.models.parsing import Model, Name, parse, validate
+from service.serving.calls import Result, answer_to
+from service.serving.engine import Engine
 
 
 class FlagRequest(Model):

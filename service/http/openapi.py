@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
-from service.errors import ProblemDetails
+from service.domain.errors import ProblemDetails
 from service.http.dependencies import BODY_MODELS
 
 _REF = "#/components/schemas/{model}"

@@ -9,13 +9,13 @@ import asyncio
 import time
 from typing import Any, NamedTuple
 
-from service import limits
-from service.engine.engine import Engine
-from service.errors import ServiceError
+from service.domain import limits
+from service.domain.errors import ServiceError
 from service.http.access import Access, Right
 from service.http.connection import CLOSE, Connection, date_line, error_bytes
 from service.http.hot import HOT_ROUTES, HotRoute
-from service.metrics import replica
+from service.serving.engine import Engine
+from service.state import worker_metrics
 
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n%bcontent-length: %d\r\n%b\r\n%b"
 
@@ -26,7 +26,7 @@ class _Route(NamedTuple):
 
 
 _ROUTES = {
-    path.encode(): _Route(handle, replica.DURATION.labels(path))
+    path.encode(): _Route(handle, worker_metrics.DURATION.labels(path))
     for path, handle in HOT_ROUTES.items()
 }
 

@@ -7,9 +7,9 @@ from fastapi import Request
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.params import Query
 
-from service import limits
-from service.errors import InvalidRequest
-from service.models.parsing import suggestion
+from service.domain import limits
+from service.domain.errors import InvalidRequest
+from service.domain.parsing import suggestion
 
 
 async def check_query(request: Request) -> None:

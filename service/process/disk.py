@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from service.whole_file import NO_SPACE
+from service.files.whole_file import NO_SPACE
 
 
 def lack_of_space(folder: Path, needed: int, try_writing: bool) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from service.errors import ServiceError
+from service.domain.errors import ServiceError
 from service.process import StartError
 from service.process.listener import Listener
 from service.process.logs import configure_logs

@@ -15,14 +15,14 @@ from platformdirs import user_data_path
 from pydantic import ValidationError
 from redis import Redis, RedisError
 
+from service.files.whole_file import NO_SPACE
 from service.process import StartError
 from service.process.disk import lack_of_space
 from service.process.memory import memory_limit
 from service.process.redis_program import Release, find_redis_program
 from service.process.scratch import scratch_folder
 from service.settings import Settings
-from service.store.urls import PRIVATE
-from service.whole_file import NO_SPACE
+from service.store.connections.urls import PRIVATE
 
 log = logging.getLogger(__name__)
 

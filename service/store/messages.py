@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from service.store.keys import Keys
-from service.store.records import Chunk
+from service.store.format.keys import Keys
+from service.store.format.records import Chunk
 
 
 class Position(NamedTuple):

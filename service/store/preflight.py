@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from redis.exceptions import NoPermissionError, ResponseError
 
-from service.errors import Unavailable, UnsupportedStore
+from service.domain.errors import Unavailable, UnsupportedStore
 from service.settings import Settings
-from service.store.info import Info
-from service.store.keys import REGISTRY
-from service.store.node import Node
+from service.store.connections.info import Info
+from service.store.connections.node import Node
+from service.store.connections.topology import Topology
+from service.store.format.keys import REGISTRY
 from service.store.store import Script
-from service.store.topology import Topology
 
 log = logging.getLogger(__name__)
 

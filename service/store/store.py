@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 import msgpack
 from redis import exceptions
 
-from service import limits
-from service.errors import LimitExceeded, Unavailable, UnsupportedStore
-from service.store.channel import Channel, Command
-from service.store.conditions import Condition
-from service.store.keys import REGISTRY, REGISTRY_SLOT, Keys
+from service.domain import limits
+from service.domain.errors import LimitExceeded, Unavailable, UnsupportedStore
+from service.store.connections.channel import Channel, Command
+from service.store.connections.conditions import Condition
+from service.store.connections.node import Node
+from service.store.connections.topology import Topology
+from service.store.format.keys import REGISTRY, REGISTRY_SLOT, Keys
+from service.store.format.records import FORMAT, Chunk
 from service.store.messages import (
     Commit,
     Committed,
@@ -26,9 +29,6 @@ from service.store.messages import (
     Staged,
     Stretch,
 )
-from service.store.node import Node
-from service.store.records import FORMAT, Chunk
-from service.store.topology import Topology
 
 _REDIRECTED = (exceptions.AskError, exceptions.TryAgainError, exceptions.ReadOnlyError)
 """Refusals from a node that no longer holds the keys. The command did not run."""

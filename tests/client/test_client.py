@@ -15,7 +15,7 @@ from manyarms_client import (
     UnavailableError,
 )
 from manyarms_client.session import Pause
-from service.errors import Overloaded
+from service.domain.errors import Overloaded
 
 SUMMED = {"aggregate": "sum", "max": 10}
 

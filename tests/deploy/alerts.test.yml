@@ -21,14 +21,14 @@ tests:
           - exp_labels: {severity: warning, job: manyarms, instance: a}
             exp_annotations:
               summary: a cannot be scraped
-              runbook: docs/runbook.md#manyarmsreplicadown
+              runbook: docs/operations/runbook.md#manyarmsreplicadown
       - alertname: ManyarmsStoreDown
         eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: critical, job: manyarms, instance: a}
             exp_annotations:
               summary: a cannot reach or write to Redis, so it falls back and refuses feedback
-              runbook: docs/runbook.md#manyarmsstoredown
+              runbook: docs/operations/runbook.md#manyarmsstoredown
 
   - name: a replica that stays away, and not the pause after a failover
     interval: 1m
@@ -43,7 +43,7 @@ tests:
           - exp_labels: {severity: critical, job: lasting, condition: replica_missing}
             exp_annotations:
               summary: Redis's condition is replica_missing; /readyz and the log say more
-              runbook: docs/runbook.md#manyarmsstoretrouble
+              runbook: docs/operations/runbook.md#manyarmsstoretrouble
 
   - name: lasting fallbacks of two replicas add up, and one burst passes
     interval: 1m
@@ -58,7 +58,7 @@ tests:
           - exp_labels: {severity: warning, job: lasting}
             exp_annotations:
               summary: 3 choices a second are answered without Redis
-              runbook: docs/runbook.md#manyarmsfallbacks
+              runbook: docs/operations/runbook.md#manyarmsfallbacks
 
   - name: 2% of choices are slow, but only 0.5% of feedback, and a scrape may be
     interval: 1m
@@ -78,7 +78,7 @@ tests:
           - exp_labels: {severity: warning, job: j, route: /choose}
             exp_annotations:
               summary: The slowest 1% of /choose take over 175ms
-              runbook: docs/runbook.md#manyarmsslow
+              runbook: docs/operations/runbook.md#manyarmsslow
 
   - name: memory
     interval: 1m
@@ -94,14 +94,14 @@ tests:
           - exp_labels: {severity: warning, job: held}
             exp_annotations:
               summary: Redis is 80% full; from 80% the log is dropped early
-              runbook: docs/runbook.md#manyarmsstorecrowded
+              runbook: docs/operations/runbook.md#manyarmsstorecrowded
       - alertname: ManyarmsStoreFull
         eval_time: 16m
         exp_alerts:
           - exp_labels: {severity: critical, job: filling}
             exp_annotations:
               summary: Redis is 90% full; from 90% new decisions fall back
-              runbook: docs/runbook.md#manyarmsstorefull
+              runbook: docs/operations/runbook.md#manyarmsstorefull
 
   - name: rewards stop, are rare, end with the traffic, or never came
     interval: 1m
@@ -124,14 +124,14 @@ tests:
           - exp_labels: {severity: critical, job: j, experiment: broken}
             exp_annotations:
               summary: broken makes decisions, but its rewards have stopped
-              runbook: docs/runbook.md#manyarmsfeedbackstopped
+              runbook: docs/operations/runbook.md#manyarmsfeedbackstopped
       - alertname: ManyarmsFeedbackMissing
         eval_time: 165m
         exp_alerts:
           - exp_labels: {severity: warning, job: j, experiment: unwired}
             exp_annotations:
               summary: unwired has made 10,000 decisions and never had a reward
-              runbook: docs/runbook.md#manyarmsfeedbackmissing
+              runbook: docs/operations/runbook.md#manyarmsfeedbackmissing
 
   - name: a tenth is late and a fifth refused; two replicas report the same, and a few are no cause
     interval: 1m
@@ -152,14 +152,14 @@ tests:
           - exp_labels: {severity: warning, job: j, experiment: bad}
             exp_annotations:
               summary: 10% of the feedback for bad is too late to count
-              runbook: docs/runbook.md#manyarmsfeedbacklate
+              runbook: docs/operations/runbook.md#manyarmsfeedbacklate
       - alertname: ManyarmsFeedbackRefused
         eval_time: 90m
         exp_alerts:
           - exp_labels: {severity: warning, job: j, experiment: bad}
             exp_annotations:
               summary: 20% of the feedback for bad is refused
-              runbook: docs/runbook.md#manyarmsfeedbackrefused
+              runbook: docs/operations/runbook.md#manyarmsfeedbackrefused
 
   - name: regret is linear; not so one that slows, may be chance, or is the cost of a holdout
     interval: 5m
@@ -185,4 +185,4 @@ tests:
           - exp_labels: {severity: warning, job: j, experiment: stuck}
             exp_annotations:
               summary: stuck loses 0.02 a decision, and is not improving
-              runbook: docs/runbook.md#manyarmsregretlinear
+              runbook: docs/operations/runbook.md#manyarmsregretlinear

@@ -48,10 +48,12 @@ def test_each_alert_is_tested_and_in_the_runbook():
     alerts = {rule["alert"]: rule for rule in rules("alerts.yml") if "alert" in rule}
     cases = [case for test in load(ALERT_TESTS)["tests"] for case in test["alert_rule_test"]]
     assert {case["alertname"] for case in cases if "exp_alerts" in case} == alerts.keys()
-    headings = re.findall(r"^## (Manyarms\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M)
+    headings = re.findall(
+        r"^## (Manyarms\w+)$", (ROOT / "docs/operations/runbook.md").read_text(), re.M
+    )
     assert headings == list(alerts)
     for name, rule in alerts.items():
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/operations/runbook.md#{name.lower()}"
 
 
 def test_the_files_agree_with_compose():

@@ -225,5 +225,5 @@ def test_its_links_resolve(page):
 
 
 def test_every_command_is_in_the_manual():
-    page = (ROOT / "docs/cli.md").read_text()
+    page = (ROOT / "docs/reference/cli.md").read_text()
     assert [name for name in COMMANDS if f"`manyarms {name}" not in page] == []

@@ -1,4 +1,4 @@
-"""Small versions of the measurements in docs/statistics.md."""
+"""Small versions of the measurements in docs/reference/statistics.md."""
 
 import numpy as np
 import pytest
@@ -8,8 +8,8 @@ from loadtest.calibration.__main__ import main
 from loadtest.calibration.cases import COVERAGE, TIES
 from loadtest.calibration.measures import coverage, first_winners
 from loadtest.calibration.traces import record
-from loadtest.worlds.stochastic import Bernoulli
-from policies.registry import POLICIES
+from policies.core.registry import POLICIES
+from policies.simulation.worlds.stochastic import Bernoulli
 
 
 @pytest.mark.parametrize("policy", ["auto", "thompson", "exp3"])

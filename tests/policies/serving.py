@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.events import Events
-from policies.experience import Experience
-from policies.problem import Query
-from policies.sampler import draw_slates
-from policies.windows import MOST_BUCKETS, bucket_of
+from policies.core.problem import Query
+from policies.core.sampler import draw_slates
+from policies.learning.events import Events
+from policies.learning.experience import Experience
+from policies.learning.windows import MOST_BUCKETS, bucket_of
 
 WINDOW = 100.0
 

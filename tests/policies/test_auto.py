@@ -7,20 +7,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadtest.comparison import Setup
-from loadtest.players import Offer, PolicyPlayer, playing
-from loadtest.simulator import simulate
-from loadtest.suite.courses import tidal
-from loadtest.suite.scores import play
-from loadtest.suite.trials import FURTHER, MAIN
-from loadtest.suite.worlds import Drawn
-from loadtest.worlds.stochastic import Bernoulli
 from policies.auto import Auto
 from policies.auto.model import Fit
-from policies.learner import Learner
-from policies.problem import Observations, Problem, Progress, Query, worth_of
-from policies.sampler import draw_slates
-from policies.thompson import Thompson
+from policies.core.problem import Observations, Problem, Progress, Query, worth_of
+from policies.core.sampler import draw_slates
+from policies.learning.learner import Learner
+from policies.simulation.comparison import Setup
+from policies.simulation.players import Offer, PolicyPlayer, playing
+from policies.simulation.simulator import simulate
+from policies.simulation.suite.courses import tidal
+from policies.simulation.suite.scores import play
+from policies.simulation.suite.trials import FURTHER, MAIN
+from policies.simulation.suite.worlds import Drawn
+from policies.simulation.worlds.stochastic import Bernoulli
+from policies.stochastic.thompson import Thompson
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

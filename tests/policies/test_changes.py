@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from policies.adversarial.costs import CostPolicy
 from policies.auto import Auto
-from policies.base import ForgettingPolicy
-from policies.contextual.layout import Layout, coarser
-from policies.costs import CostPolicy
-from policies.etc import CommittingPolicy, Etc
-from policies.experience import Experience
-from policies.lints import LinTS
-from policies.linucb import LinUCB
-from policies.problem import Contexts, Problem, Progress, worth_of
-from policies.thompson import Thompson
-from policies.ucb import Ucb
+from policies.contextual.lints import LinTS
+from policies.contextual.linucb import LinUCB
+from policies.core.base import ForgettingPolicy
+from policies.core.problem import Contexts, Problem, Progress, worth_of
+from policies.features.layout import Layout, coarser
+from policies.learning.experience import Experience
+from policies.stochastic.explore_then_commit import CommittingPolicy, Etc
+from policies.stochastic.thompson import Thompson
+from policies.stochastic.ucb import Ucb
 from tests.policies.serving import Serving
 from tests.policies.test_contract import (
     PLAIN,

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from loadtest.players import playing
-from loadtest.simulator import simulate
-from loadtest.worlds.stochastic import Bernoulli
-from policies.base import ForgettingPolicy
-from policies.learner import Learner
-from policies.problem import Contexts, Observations, Problem, Progress, Query, worth_of
-from policies.registry import POLICIES, policy_named
-from policies.sampler import draw, draw_slates
-from policies.uniform import Uniform
+from policies.core.base import ForgettingPolicy
+from policies.core.problem import Contexts, Observations, Problem, Progress, Query, worth_of
+from policies.core.registry import POLICIES, policy_named
+from policies.core.sampler import draw, draw_slates
+from policies.learning.learner import Learner
+from policies.simulation.players import playing
+from policies.simulation.simulator import simulate
+from policies.simulation.worlds.stochastic import Bernoulli
+from policies.stochastic.uniform import Uniform
 
 NAMES = tuple("abcd")
 PLAIN = Problem(4, names=NAMES)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from loadtest.delayed import Reporting
-from loadtest.players import Offer
 from policies.auto import Auto
-from policies.problem import Problem
-from policies.thompson import Thompson
+from policies.core.problem import Problem
+from policies.simulation.delayed import Reporting
+from policies.simulation.players import Offer
+from policies.stochastic.thompson import Thompson
 
 PER_SECOND, RUNS, STEP = 200, 4, 5
 

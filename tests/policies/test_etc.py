@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from policies.etc import Etc
-from policies.etc_doubling import EtcDoubling
-from policies.learner import Learner
-from policies.problem import Observations, Problem, Progress, Query
-from policies.sampler import draw, draw_slates
+from policies.core.problem import Observations, Problem, Progress, Query
+from policies.core.sampler import draw, draw_slates
+from policies.learning.learner import Learner
+from policies.stochastic.explore_then_commit import Etc
+from policies.stochastic.explore_then_commit_doubling import EtcDoubling
 
 
 class Experiment:

@@ -8,23 +8,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from loadtest.figures import bernoulli_figures, gaussian_figures, hedge_figures
-from loadtest.players import playing
-from loadtest.simulator import expected_regret, simulate
-from loadtest.worlds.adversaries import Oblivious, Undercutter
-from loadtest.worlds.base import Scene
-from loadtest.worlds.stochastic import Bernoulli, Correlated, Gaussian, Switching
-from policies.base import ForgettingPolicy
-from policies.correlated import CorrelatedThompson, CorrelatedUcb
-from policies.etc import Etc
-from policies.exp3 import Exp3
-from policies.exp3_ix import Exp3Ix
-from policies.hedge import Hedge
-from policies.registry import POLICIES
-from policies.thompson import Thompson
-from policies.tsallis_inf import TsallisInf
-from policies.ucb import Ucb
-from policies.weighted_majority import WeightedMajority
+from policies.adversarial.exp3 import Exp3
+from policies.adversarial.exp3_ix import Exp3Ix
+from policies.adversarial.hedge import Hedge
+from policies.adversarial.tsallis_inf import TsallisInf
+from policies.adversarial.weighted_majority import WeightedMajority
+from policies.core.base import ForgettingPolicy
+from policies.core.registry import POLICIES
+from policies.simulation.players import playing
+from policies.simulation.published import bernoulli_figures, gaussian_figures, hedge_figures
+from policies.simulation.simulator import expected_regret, simulate
+from policies.simulation.worlds.adversaries import Oblivious, Undercutter
+from policies.simulation.worlds.base import Scene
+from policies.simulation.worlds.stochastic import Bernoulli, Correlated, Gaussian, Switching
+from policies.stochastic.correlated import CorrelatedThompson, CorrelatedUcb
+from policies.stochastic.explore_then_commit import Etc
+from policies.stochastic.thompson import Thompson
+from policies.stochastic.ucb import Ucb
 
 
 def pseudo_regret(world, policy, rounds, runs, **options):

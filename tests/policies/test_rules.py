@@ -9,19 +9,19 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from scipy import integrate, optimize, special, stats
 
-from policies.correlated import CorrelatedThompson, CorrelatedUcb
-from policies.epsilon_greedy import EpsilonGreedy
-from policies.exp3 import Exp3
-from policies.exp3_ix import Exp3Ix
-from policies.hedge import Hedge
-from policies.kl_ucb import KlUcb
-from policies.learner import Learner
-from policies.problem import Observations, Problem, Progress, Query, worth_of
-from policies.shares import independent_win_shares
-from policies.thompson import Thompson
-from policies.tsallis_inf import TsallisInf
-from policies.ucb import Ucb
-from policies.weighted_majority import WeightedMajority
+from policies.adversarial.exp3 import Exp3
+from policies.adversarial.exp3_ix import Exp3Ix
+from policies.adversarial.hedge import Hedge
+from policies.adversarial.tsallis_inf import TsallisInf
+from policies.adversarial.weighted_majority import WeightedMajority
+from policies.core.problem import Observations, Problem, Progress, Query, worth_of
+from policies.core.shares import independent_win_shares
+from policies.learning.learner import Learner
+from policies.stochastic.correlated import CorrelatedThompson, CorrelatedUcb
+from policies.stochastic.epsilon_greedy import EpsilonGreedy
+from policies.stochastic.kl_ucb import KlUcb
+from policies.stochastic.thompson import Thompson
+from policies.stochastic.ucb import Ucb
 
 
 def having_seen(policy, counts, means, problem=None, squares=None):

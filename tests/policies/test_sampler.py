@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from policies.base import Strategy
-from policies.problem import Query
-from policies.sampler import Mixing, _invert, draw, draw_slates
+from policies.core.base import Strategy
+from policies.core.problem import Query
+from policies.core.sampler import Mixing, _invert, draw, draw_slates
 
 WEIGHTS = np.array([0.5, 0.3, 0.15, 0.05, 1e-300])
 STRATEGY = Strategy(lambda q: WEIGHTS * q.eligible / (WEIGHTS * q.eligible).sum(1, keepdims=True))

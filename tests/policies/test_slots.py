@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from policies.experience import Experience
-from policies.problem import Contexts, Problem
-from policies.registry import POLICIES
-from policies.slot_effects import SlotEffects
-from policies.strata import strata_of, with_centres
-from policies.thompson import Thompson
+from policies.core.problem import Contexts, Problem
+from policies.core.registry import POLICIES
+from policies.learning.experience import Experience
+from policies.learning.slot_effects import SlotEffects
+from policies.learning.strata import strata_of, with_centres
+from policies.stochastic.thompson import Thompson
 from tests.policies.serving import Serving
 
 TRUTH = np.array([1.0, 0.7, 0.5, 0.4])

@@ -6,16 +6,16 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from loadtest.delayed import Reporting, Stall
-from loadtest.players import Offer
 from policies.auto import Auto
-from policies.events import Events
-from policies.experience import Experience
-from policies.linucb import LinUCB
-from policies.problem import Contexts, Problem, Query, worth_of
-from policies.registry import POLICIES
-from policies.thompson import Thompson
-from policies.totals import COUNT, SUM
+from policies.contextual.linucb import LinUCB
+from policies.core.problem import Contexts, Problem, Query, worth_of
+from policies.core.registry import POLICIES
+from policies.core.totals import COUNT, SUM
+from policies.learning.events import Events
+from policies.learning.experience import Experience
+from policies.simulation.delayed import Reporting, Stall
+from policies.simulation.players import Offer
+from policies.stochastic.thompson import Thompson
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

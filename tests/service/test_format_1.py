@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from service.engine.mirror import Mirror
-from service.store.keys import Keys, key_of
+from service.state.local_copy import Mirror
+from service.store.connections.topology import Topology
+from service.store.format.keys import Keys, key_of
 from service.store.messages import Lookups
 from service.store.store import Store
-from service.store.topology import Topology
 from tests.service.calls import choose, choose_many, log, ok, stats, status
 
 FOLDER = Path(__file__).with_name("format_1")

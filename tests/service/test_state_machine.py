@@ -174,7 +174,7 @@ class Experiment(RuleBasedStateMachine):
 
 
 def test_the_stats_agree_with_a_ledger(staged, monkeypatch):
-    monkeypatch.setattr("service.engine.design._FEWEST_REMEMBERED", 1)
+    monkeypatch.setattr("service.domain.stored_definition._FEWEST_REMEMBERED", 1)
     staged.add_worker()
     size = settings(max_examples=12, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Experiment(staged), settings=size)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from loadtest.traffic.books import Json
-from loadtest.worlds.visitors import Catalogue
-from policies.problem import Contexts, Floats, Ints
+from policies.core.problem import Contexts, Floats, Ints
+from policies.simulation.worlds.visitors import Catalogue
 
 SEGMENTS = ("new", "regular", "member")
 DEPARTMENTS = 10

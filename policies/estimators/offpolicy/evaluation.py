@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
+from policies.core.problem import Floats
 from policies.estimators.intervals import TINY, Z, mean_interval, ratio
 from policies.estimators.offpolicy.log import Log
 from policies.estimators.offpolicy.model import RewardModel
 from policies.estimators.offpolicy.targets import Target
-from policies.problem import Floats
 
 Support = Literal["good", "thin", "partial", "none"]
 

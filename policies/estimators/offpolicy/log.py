@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from policies.core.problem import Bools, Contexts, Floats, Ints, Problem
 from policies.estimators.intervals import Tally
-from policies.problem import Bools, Contexts, Floats, Ints, Problem
 
 
 @dataclass(frozen=True)

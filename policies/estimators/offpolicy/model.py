@@ -4,8 +4,8 @@ from math import isqrt
 
 import numpy as np
 
+from policies.core.problem import Floats, Ints
 from policies.estimators.offpolicy.log import Log
-from policies.problem import Floats, Ints
 
 _PENALTIES = np.array([10.0, 1.0, 100.0, 1000.0])
 _MOST_FEATURES = 64

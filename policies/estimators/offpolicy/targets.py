@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from policies.base import Policy
+from policies.core.base import Policy
+from policies.core.problem import Floats, Observations, Progress, Query
+from policies.core.sampler import evenly
 from policies.estimators.offpolicy.log import Log
-from policies.learner import Learner
-from policies.problem import Floats, Observations, Progress, Query
-from policies.sampler import evenly
+from policies.learning.learner import Learner
 
 Target = Callable[[slice], Floats]
 """The (rows, K) or (1, K) probabilities with which it would have chosen. Asked in order."""

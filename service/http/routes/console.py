@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from service import limits
-from service.console import pages
+from service.domain import limits
 from service.http.access import Right
+from service.http.console import pages
 from service.http.dependencies import EngineOf, PathName, json_response, needs
-from service.reports.standing import Standing
+from service.reporting.figures import Standing
 
 router = APIRouter(include_in_schema=False)
 

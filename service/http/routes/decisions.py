@@ -4,12 +4,12 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
-from service.engine.calls import answer_to
-from service.errors import ServiceError
+from service.domain import decisions as models
+from service.domain.errors import ServiceError
 from service.http import hot
 from service.http.access import Right
 from service.http.dependencies import EngineOf, needs, read_body, takes
-from service.models import decisions as models
+from service.serving.calls import answer_to
 
 router = APIRouter(tags=["decide"], dependencies=needs(Right.DECIDE))
 

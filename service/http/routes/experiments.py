@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from service.engine import admin, importing
+from service.domain.definition import ArmChange, ArmList, Changed, Definition
+from service.domain.imports import Import, ImportReceipt
 from service.http.access import Right
 from service.http.dependencies import EngineOf, PathName, body_of, json_response, needs, takes
-from service.models.definition import ArmChange, ArmList, Changed, Definition
-from service.models.imports import Import, ImportReceipt
+from service.management import definitions, importing
 
 router = APIRouter(prefix="/experiments", tags=["define"], dependencies=needs(Right.ADMINISTER))
 
@@ -30,7 +30,7 @@ async def put_experiment(
     dry_run: DryRun = False,
 ) -> Response:
     """Create an experiment, or replace its definition and keep what it has learned."""
-    return _answer(await admin.define(engine, name, definition, reset, dry_run))
+    return _answer(await definitions.define(engine, name, definition, reset, dry_run))
 
 
 @router.put("/{name}/arms", response_model=Changed, openapi_extra=takes(ArmList))
@@ -42,7 +42,9 @@ async def put_arms(
     dry_run: DryRun = False,
 ) -> Response:
     """Replace the arms alone. A paused arm stays paused, unless the body says otherwise."""
-    return _answer(await admin.define(engine, name, admin.with_arms(arms), reset, dry_run))
+    return _answer(
+        await definitions.define(engine, name, definitions.with_arms(arms), reset, dry_run)
+    )
 
 
 @router.patch("/{name}/arms/{arm}", response_model=Changed, openapi_extra=takes(ArmChange))
@@ -55,14 +57,14 @@ async def patch_arm(
     dry_run: DryRun = False,
 ) -> Response:
     """Change one arm."""
-    edit = admin.with_arm_changed(arm, change)
-    return _answer(await admin.define(engine, name, edit, reset, dry_run))
+    edit = definitions.with_arm_changed(arm, change)
+    return _answer(await definitions.define(engine, name, edit, reset, dry_run))
 
 
 @router.post("/{name}/reset", response_model=Definition)
 async def reset_experiment(engine: EngineOf, name: PathName) -> Response:
     """Forget all that was learned, and the log. Feedback for earlier decisions is then stale."""
-    return json_response(await admin.reset(engine, name))
+    return json_response(await definitions.reset(engine, name))
 
 
 @router.post("/{name}/import", openapi_extra=takes(Import))
@@ -79,10 +81,10 @@ async def import_history(
 @router.delete("/{name}", status_code=204)
 async def delete_experiment(engine: EngineOf, name: PathName) -> None:
     """Delete an experiment with all its data."""
-    await admin.delete(engine, name)
+    await definitions.delete(engine, name)
 
 
-def _answer(defined: admin.Defined) -> Response:
+def _answer(defined: definitions.Defined) -> Response:
     definition, is_new, lost = defined
     if lost:
         return json_response(definition.model_dump(mode="json") | {"lost": lost})

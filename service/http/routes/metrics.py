@@ -6,7 +6,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from service.http.access import Right
 from service.http.dependencies import EngineOf, needs
-from service.metrics.scrape import Scrape
+from service.reporting.scrape import Scrape
 
 router = APIRouter(tags=["read"], dependencies=needs(Right.READ))
 

@@ -11,7 +11,7 @@ from service.http.dependencies import needs
 
 router = APIRouter(include_in_schema=False)
 
-_CONSOLE_FILES = StaticFiles(packages=[("service.console", "static")])
+_CONSOLE_FILES = StaticFiles(packages=[("service.http.console", "static")])
 _SWAGGER_FILES = StaticFiles(packages=[("fastapi_offline", "static")])
 _CONSOLE_HEADERS = {
     "content-security-policy": (

@@ -11,16 +11,15 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator
 
+from policies.core.registry import POLICIES
 from policies.estimators.report import Report
-from policies.registry import POLICIES
-from policies.times import parse_moment
-from service.engine.engine import Engine
+from service.domain.definition import Definition
+from service.domain.times import parse_moment
 from service.http.access import Right
 from service.http.dependencies import EngineOf, PathName, json_response, needs
-from service.models import reports
-from service.models.definition import Definition
-from service.reports import decision_log, history, stats
-from service.reports.standing import Standing
+from service.reporting import decision_log, history, schemas, stats
+from service.reporting.figures import Standing
+from service.serving.engine import Engine
 
 router = APIRouter(tags=["read"], dependencies=needs(Right.READ))
 
@@ -46,7 +45,7 @@ _LOG_FORMATS = {
 T = TypeVar("T")
 
 
-@router.get("/experiments", response_model=reports.Summaries)
+@router.get("/experiments", response_model=schemas.Summaries)
 async def list_experiments(engine: EngineOf, prefix: str = "") -> Response:
     """Every experiment, by name."""
     return json_response({"experiments": await from_each(engine, prefix, stats.summary_of)})
@@ -59,25 +58,25 @@ async def get_experiment(engine: EngineOf, name: PathName) -> Response:
     return json_response(view.experiment.definition)
 
 
-@router.get("/experiments/{name}/stats", response_model=reports.Stats)
+@router.get("/experiments/{name}/stats", response_model=schemas.Stats)
 async def get_stats(engine: EngineOf, name: PathName) -> Response:
     """What the experiment has learned, and the health of its feedback."""
     lane, view = await engine.synced(name)
     return json_response(stats.stats_of(Standing(view, lane.now)))
 
 
-@router.get("/experiments/{name}/history", response_model=reports.History)
+@router.get("/experiments/{name}/history", response_model=schemas.History)
 async def get_history(engine: EngineOf, name: PathName) -> Response:
     """At the end of each period: its leading arms' shares, and the decisions and regret so far."""
     lane, view = await engine.synced(name)
     return json_response(history.history_of(Standing(view, lane.now)))
 
 
-@router.get("/stats", response_model=reports.TotalStats)
+@router.get("/stats", response_model=schemas.TotalStats)
 async def get_total(engine: EngineOf, prefix: str = "") -> Response:
     """Regret and lift, totalled over the experiments whose names start with the prefix."""
 
-    def part(standing: Standing) -> tuple[reports.Counts, Report]:
+    def part(standing: Standing) -> tuple[schemas.Counts, Report]:
         _ = standing.report.lift, standing.report.regret
         return standing.counts, standing.report
 
@@ -117,7 +116,7 @@ async def get_decisions(
 
 
 @router.get("/policies")
-async def list_policies() -> reports.Policies:
+async def list_policies() -> schemas.Policies:
     """Every policy, with the JSON schema of each parameter."""
     return {
         "policies": [

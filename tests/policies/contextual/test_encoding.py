@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from policies.auto import Auto
-from policies.contextual import encoding
-from policies.contextual.layout import Layout
-from policies.learner import Learner
-from policies.problem import MISSING, Contexts, Observations, Problem
+from policies.core.problem import MISSING, Contexts, Observations, Problem
+from policies.features import encoding
+from policies.features.layout import Layout
+from policies.learning.learner import Learner
 
 NUMBERS = st.one_of(
     st.integers(-3, 12).map(float),

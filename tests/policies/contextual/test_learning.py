@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 import pytest
 
-from loadtest.comparison import Setup
-from loadtest.contextual import Blind, regrets
-from loadtest.players import playing
-from loadtest.simulator import simulate
-from loadtest.worlds import visitors
-from loadtest.worlds.labelled import Labelled
 from policies.auto import Auto
-from policies.learner import Learner
-from policies.problem import Contexts, Observations, Problem, Progress, Query
-from policies.thompson import Thompson
+from policies.core.problem import Contexts, Observations, Problem, Progress, Query
+from policies.learning.learner import Learner
+from policies.simulation.comparison import Setup
+from policies.simulation.contextual import Blind, regrets
+from policies.simulation.players import playing
+from policies.simulation.simulator import simulate
+from policies.simulation.worlds import visitors
+from policies.stochastic.thompson import Thompson
+from service.files.labelled_table import Labelled
 
 TOLD, BLIND = playing(Auto()), partial(Blind, Auto())
 

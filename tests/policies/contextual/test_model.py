@@ -3,18 +3,27 @@
 import numpy as np
 import pytest
 
-from loadtest.players import Offer, PolicyPlayer
 from policies.auto import Auto
-from policies.contextual import encoding, model, products
+from policies.contextual import model
 from policies.contextual.basis import arm_traits
 from policies.contextual.fit import Fit, Forecast
-from policies.contextual.layout import Layout
+from policies.contextual.lints import LinTS
+from policies.contextual.linucb import LinUCB
 from policies.contextual.relevance import learned_posterior
-from policies.learner import Learner
-from policies.lints import LinTS
-from policies.linucb import LinUCB
-from policies.problem import MISSING, Contexts, Observations, Problem, Progress, Query, worth_of
-from policies.sampler import draw_slates
+from policies.core.problem import (
+    MISSING,
+    Contexts,
+    Observations,
+    Problem,
+    Progress,
+    Query,
+    worth_of,
+)
+from policies.core.sampler import draw_slates
+from policies.features import encoding, products
+from policies.features.layout import Layout
+from policies.learning.learner import Learner
+from policies.simulation.players import Offer, PolicyPlayer
 
 linear_policies = pytest.mark.parametrize("kind", [Auto, LinUCB, LinTS])
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from policies.core.problem import Contexts, Problem
+from policies.core.registry import POLICIES
 from policies.estimators.offpolicy.evaluation import evaluate
 from policies.estimators.offpolicy.log import Log
 from policies.estimators.offpolicy.targets import Replay, fixed_split
-from policies.problem import Contexts, Problem
-from policies.registry import POLICIES
 from tests.policies.estimators.traffic import clicks, covers
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

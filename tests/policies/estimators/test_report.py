@@ -10,11 +10,11 @@ from scipy.stats import beta, binomtest
 from loadtest.calibration.cases import Seasonal
 from loadtest.calibration.measures import share_sure
 from loadtest.calibration.traces import record
+from policies.core.registry import POLICIES
 from policies.estimators.evidence import Evidence
 from policies.estimators.intervals import mean_interval
 from policies.estimators.lift import Lift
 from policies.estimators.report import total_lift, total_regret
-from policies.registry import POLICIES
 from tests.policies.estimators.traffic import (
     as_of_now,
     clicks,

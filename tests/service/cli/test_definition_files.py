@@ -1,7 +1,7 @@
 import pytest
 
-from loadtest.tables import TableError
-from service.cli.definition_files import read_definitions
+from service.files.definitions import read_definitions
+from service.files.tables import TableError
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from service.cli.open_windows import CLOSED, MISS, PENDING, SUCCESS, open_rows
+from service.files.open_windows import CLOSED, MISS, PENDING, SUCCESS, open_rows
 from tests.service.calls import choose, choose_many, ok, reward_all, stats, status
 
 
@@ -99,7 +99,7 @@ def test_an_answer_that_can_still_grow_is_not_final(
     for pause in (3601, 60):
         reward_all(staged.api, choose_many(staged.api, name, 20), 1)
         staged.wait(pause)
-    monkeypatch.setattr("service.cli.evaluate.time", lambda: staged.now)
+    monkeypatch.setattr("service.cli.commands.evaluate.time", lambda: staged.now)
     assert on_stage("evaluate", name, "--json").json["decisions"] == decisions
 
 

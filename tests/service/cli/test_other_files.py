@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from loadtest.tables import TableError, open_table
+from service.files.tables import TableError, open_table
 
 TABLE = b"arm,probability,reward\nred,1,1\n"
 NOISE = random.Random(0).randbytes(20_000)

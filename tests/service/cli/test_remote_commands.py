@@ -8,10 +8,10 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from loadtest.tables import open_table
 from service.cli import COMMANDS, main
 from service.cli.exits import UnreachableError
 from service.cli.remote import Remote
+from service.files.tables import open_table
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_watch_refreshes_until_interrupted(service, api, new_experiment, monkeyp
         pauses.append(seconds)
         api.post("/choose", json={"experiment": name})
 
-    monkeypatch.setattr("service.cli.stats.sleep", pause)
+    monkeypatch.setattr("service.cli.commands.stats.sleep", pause)
     result = CliRunner().invoke(main, ["stats", name, "--watch", "--json", "--url", service.url])
     assert [json.loads(line)["decisions"] for line in result.stdout.splitlines()] == [0, 1]
     assert (result.exit_code, pauses) == (0, [2])
@@ -140,7 +140,7 @@ def test_an_import_counts_once_however_its_file_was_saved(run, new_experiment, t
 def test_a_file_that_has_grown_is_refused(
     run, new_experiment, totals, monkeypatch, first, grown, first_id, second_id, context
 ):
-    monkeypatch.setattr("service.cli.import_history._PART_ROWS", 2)
+    monkeypatch.setattr("service.cli.commands.import_history._PART_ROWS", 2)
     name = new_experiment(context=context)
     run("import", name, "-", *first_id, stdin=first)
     for dry_run in (["--dry-run"], []):
@@ -153,7 +153,7 @@ def test_a_file_that_has_grown_is_refused(
 
 
 def test_an_interrupted_import_goes_on_where_it_stopped(run, new_experiment, totals, monkeypatch):
-    monkeypatch.setattr("service.cli.import_history._PART_ROWS", 2)
+    monkeypatch.setattr("service.cli.commands.import_history._PART_ROWS", 2)
     name, log = new_experiment(context={"age": "number"}), "arm,reward\n" + "red,1\n" * 5
     call = Remote.call
 
@@ -198,7 +198,7 @@ def test_an_import_matches_accents_however_they_are_stored(run, new_experiment, 
 
 
 def test_a_log_with_context_goes_in_parts_or_not_at_all(run, new_experiment, totals, monkeypatch):
-    monkeypatch.setattr("service.cli.import_history._PART_ROWS", 2)
+    monkeypatch.setattr("service.cli.commands.import_history._PART_ROWS", 2)
     name = new_experiment(context={"device": ["phone", "desk"], "age": "number"})
     log = "arm,reward,device,age\n" + "red,1,phone,30\n" * 4 + "green,,desk,\nblue,1,desk,1\n"
     last = '{"arm": "red", "reward": 1, "context": {"age": "old"}}'
@@ -266,7 +266,7 @@ def test_completion(manyarms):
 
 
 def test_help_loads_no_heavy_library():
-    modules = ", ".join(module for module, _ in COMMANDS.values())
+    modules = ", ".join(f"service.cli.commands.{module}" for module, _ in COMMANDS.values())
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"numpy", "pydantic", "httpx", "redis", "rich"}.isdisjoint(loaded)

@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from loadtest import figures
+from policies.simulation import published
 from service.cli import main
 
 STOCHASTIC = ["bernoulli", "gaussian", "switching", "drifting", "correlated", "experts"]
@@ -100,8 +100,8 @@ def test_a_fault_in_a_table_is_named(tmp_path, text, options, cause):
 
 
 def test_published_fails_when_a_figure_differs(monkeypatch):
-    close, far = (figures.Figure("set-up", "ucb", 10, ours, 1, 0.5) for ours in (13.9, 14.1))
-    monkeypatch.setattr(figures, "all_figures", lambda runs, seed: [close, far])
+    close, far = (published.Figure("set-up", "ucb", 10, ours, 1, 0.5) for ours in (13.9, 14.1))
+    monkeypatch.setattr(published, "all_figures", lambda runs, seed: [close, far])
     result = simulate("published")
     assert (result.exit_code, "differ: 1 of 2" in result.output) == (1, True)
 

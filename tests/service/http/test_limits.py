@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from loadtest.servers import RedisServer, Service
-from service import limits
-from service.store.keys import REGISTRY
+from service.domain import limits
+from service.store.format.keys import REGISTRY
 from tests.service.calls import choose, ok, refused, stats, status
 
 HEADROOM_BYTES = 768 * 2**20

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from service import limits
+from service.domain import limits
 from tests.service.calls import choose
 
 

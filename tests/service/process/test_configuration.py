@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from service.cli.serve import command, read_settings
+from service.cli.commands.serve import command, read_settings
 from service.process import StartError
 from service.process.listener import Listener
 from service.process.logs import JsonFormatter
@@ -42,7 +42,7 @@ def test_workers_read_the_masters_settings(monkeypatch):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/configuration.md").read_text()
     assert [
         name for name in Settings.model_fields if f"`MANYARMS_{name.upper()}`" not in page
     ] == []

@@ -9,9 +9,9 @@ from loadtest.faults.operations import stalled
 from loadtest.faults.proxy import Proxy
 from loadtest.servers import HOST, wait_until
 from loadtest.topologies import cluster, online, replicated
-from service.store import replicas, topology
-from service.store.conditions import Condition
-from service.store.keys import key_among
+from service.store.connections import replicas, topology
+from service.store.connections.conditions import Condition
+from service.store.format.keys import key_among
 from tests.service.calls import choose, ok, status
 from tests.service.store.topologies import on_topology, write
 

@@ -10,12 +10,12 @@ from loadtest.faults.proxy import Proxy
 from loadtest.servers import HOST, free_port, wait_until
 from loadtest.topologies import replicated
 from manyarms_client import Client
-from service.errors import Unavailable, UnsupportedStore
+from service.domain.errors import Unavailable, UnsupportedStore
 from service.settings import Settings
-from service.store.conditions import Condition
-from service.store.keys import Keys, key_of
+from service.store.connections.conditions import Condition
+from service.store.connections.topology import Topology
+from service.store.format.keys import Keys, key_of
 from service.store.preflight import check_redis
-from service.store.topology import Topology
 from tests.service.calls import choose, choose_many, ok, refused, send
 from tests.service.store.topologies import on_topology, write
 

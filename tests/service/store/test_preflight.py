@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from loadtest.servers import HOST, free_port
-from service.errors import Unavailable, UnsupportedStore
+from service.domain.errors import Unavailable, UnsupportedStore
 from service.settings import Settings
 from service.store.preflight import check_redis
 

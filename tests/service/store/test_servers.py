@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 from loadtest.servers import HOST, free_port, wait_until
-from service.errors import Unavailable
+from service.domain.errors import Unavailable
 from service.settings import Settings
 from service.store.preflight import check_redis
 from tests.service.calls import choose, choose_many, log, ok, reward_all, reward_sum, stats, status
 
 ROOT = Path(__file__).parents[3]
-RULES = re.search(r"ACL SETUSER manyarms on >PASSWORD (.*)", (ROOT / "docs/redis.md").read_text())[
-    1
-]
+RULES = re.search(
+    r"ACL SETUSER manyarms on >PASSWORD (.*)", (ROOT / "docs/operations/redis.md").read_text()
+)[1]
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ import pytest
 from loadtest.faults.proxy import Proxy
 from loadtest.servers import HOST, wait_until
 from loadtest.topologies import cluster, in_sync, replication
-from service.store import replicas
-from service.store.keys import REGISTRY_SLOT, Keys, key_of
+from service.store.connections import replicas
+from service.store.format.keys import REGISTRY_SLOT, Keys, key_of
 from tests.service.calls import batch, choose, ok, refused, send, status
 from tests.service.store.topologies import on_topology, write
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from service.store.topology import Topology
+from service.store.connections.topology import Topology
 
 
 def on_topology(url, work, wait_replicas=None):

@@ -1,0 +1,126 @@
+"""Hedge: exponential weights, for when every arm's outcome is known after each decision.
+
+It assumes full feedback and nothing else. With `horizon` T, its expected regret is at most
+sqrt(T ln K / 2). With neither `eta` nor `horizon` it is AdaHedge, which follows the leader for
+as long as that works and stays within sqrt(T ln K) + 4/3 ln K + 2. If only the chosen arm's
+outcome is known, choose `exp3_ix` or `tsallis_inf`.
+
+The rule is from Freund and Schapire, "A decision-theoretic generalization of on-line learning and
+an application to boosting" (1997); the tuned rate and its bound from Cesa-Bianchi and Lugosi,
+"Prediction, Learning, and Games" (2006), chapter 2; AdaHedge from de Rooij, van Erven, Grunwald
+and Koolen, "Follow the leader if you can, hedge if you must" (2014).
+"""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from policies.adversarial.costs import CostPolicy, Horizon, LearningRate, relative_costs, revalued
+from policies.core.base import Earlier, Inheritance, State, Strategy, Table
+from policies.core.problem import Floats, Ints, Observations, Problem, Progress
+from policies.core.shares import places, softmin
+
+_LEAST_GAP = 1e-9
+"""AdaHedge starts with a gap of 0 and an infinite rate; this is as good and stays finite."""
+
+
+class ExpertsPolicy(CostPolicy):
+    """Exponential weights under full feedback."""
+
+    needs_full_feedback = True
+
+    horizon: Horizon = None
+
+    @property
+    @abstractmethod
+    def given_rate(self) -> float | None:
+        """eta, if a parameter sets it."""
+
+    def fixed_rate(self, arms: int) -> float | None:
+        return self.given_rate or (self.horizon and math.sqrt(8 * _log(arms) / self.horizon))
+
+    def moving_rate(self, problem: Problem, state: State, rounds: Floats) -> Floats:
+        """The (R, 1) rate when nothing fixes it."""
+        return np.sqrt(8 * _log(problem.arms) / rounds)
+
+    def regret_bound(self, arms: int, rounds: int) -> float | None:
+        rate = self.fixed_rate(arms)
+        return rate and math.log(arms) / rate + rate * rounds / 8
+
+    def learn(self, problem: Problem, state: State, seen: Observations) -> None:
+        """One arm's reward says nothing of how it did against the others."""
+
+    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+        """Full feedback is never taken back, so the tables can go on in any range."""
+        if not isinstance(earlier.policy, ExpertsPolicy):
+            return super().inherit(problem, earlier)
+        state = revalued(problem, earlier, earlier.state)
+        return Inheritance({name: state[name] for name in self.tables(problem) if name in state})
+
+    def strategy(
+        self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
+    ) -> Strategy:
+        costs, rounds = self.standing(problem, state, progress)
+        rate = self.fixed_rate(problem.arms) or self.moving_rate(problem, state, rounds)
+        costs = (costs - costs.min(axis=1, keepdims=True)) * rate
+        return Strategy(lambda query: softmin(costs, query.eligible))
+
+
+class Hedge(ExpertsPolicy):
+    """Exponential weights for full feedback; AdaHedge when untuned."""
+
+    name = "hedge"
+
+    eta: LearningRate = None
+
+    @property
+    def given_rate(self) -> float | None:
+        return self.eta
+
+    def tables(self, problem: Problem) -> dict[str, Table]:
+        return super().tables(problem) | {"gap": Table(per_arm=False)}
+
+    def moving_rate(self, problem: Problem, state: State, rounds: Floats) -> Floats:
+        return _adaptive_rate(problem, state["gap"])
+
+    def regret_bound(self, arms: int, rounds: int) -> float | None:
+        adaptive = math.sqrt(rounds * math.log(arms)) + 4 / 3 * math.log(arms) + 2
+        return super().regret_bound(arms, rounds) or adaptive
+
+    def learn_full(
+        self, problem: Problem, state: State, seen: Observations, rewards: Floats
+    ) -> None:
+        if self.fixed_rate(problem.arms) is None:
+            _add_gaps(problem, state, seen, rewards)
+        super().learn_full(problem, state, seen, rewards)
+
+
+def _log(arms: int) -> float:
+    """ln K, kept positive so that a single arm has a rate too."""
+    return math.log(max(arms, 2))
+
+
+def _adaptive_rate(problem: Problem, gap: Floats) -> Floats:
+    return _log(problem.arms) / np.maximum(gap[:, None], _LEAST_GAP)
+
+
+def _add_gaps(problem: Problem, state: State, seen: Observations, rewards: Floats) -> None:
+    """Sum the mixability gap row by row, since each row's gap sets the rate for the next."""
+    costs, totals, gap = relative_costs(problem, seen, rewards), state["cost"].copy(), state["gap"]
+    absent = np.where(np.isnan(rewards), np.inf, 0.0)
+    for rows in _one_of_each_run(seen.run):
+        run, cost = seen.run[rows], costs[rows]
+        rate = _adaptive_rate(problem, gap[run])
+        before = totals[run] + absent[rows]
+        log_weights = rate * (before.min(axis=1, keepdims=True) - before)
+        log_weights -= np.logaddexp.reduce(log_weights, axis=1, keepdims=True)
+        mixed = -np.logaddexp.reduce(log_weights - rate * cost, axis=1) / rate[:, 0]
+        gap[run] += np.maximum((np.exp(log_weights) * cost).sum(axis=1) - mixed, 0.0)
+        totals[run] += cost
+
+
+def _one_of_each_run(run: Ints) -> list[Ints]:
+    """The first row of every run, then the second, and so on."""
+    place = places(run)
+    return np.split(place.argsort(kind="stable"), np.bincount(place).cumsum()[:-1])

@@ -1,0 +1,35 @@
+"""Randomized Weighted Majority: follow the experts in proportion to how seldom they were wrong.
+
+It assumes full feedback in which every arm is right or wrong. It is `hedge` with
+epsilon = 1 - exp(-eta), and has the same bound. For graded outcomes, or to have the rate tune
+itself to the data, choose `hedge`.
+
+Littlestone and Warmuth, "The weighted majority algorithm" (1994). The default epsilon and the bound
+are not theirs: see `hedge`.
+"""
+
+import math
+from typing import Annotated
+
+from pydantic import Field
+
+from policies.adversarial.hedge import ExpertsPolicy
+
+
+class WeightedMajority(ExpertsPolicy):
+    """For full feedback of right or wrong: each mistake shrinks an arm's weight."""
+
+    name = "weighted_majority"
+    needs_binary_rewards = True
+    choosing_parameters = frozenset({"epsilon", "horizon"})
+
+    epsilon: Annotated[
+        float | None,
+        Field(
+            gt=0, lt=1, description="A mistake multiplies a weight by 1 - epsilon", examples=[0.1]
+        ),
+    ] = None
+
+    @property
+    def given_rate(self) -> float | None:
+        return self.epsilon and -math.log1p(-self.epsilon)

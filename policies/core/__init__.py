@@ -1,0 +1,1 @@
+"""What every policy builds on: the interface, the sampler and the registry."""

@@ -1,0 +1,52 @@
+"""Count, sum and sum of squares for each arm: the whole state of most stochastic policies."""
+
+import numpy as np
+
+from policies.core.base import Earlier, Inheritance, Policy, State, Table
+from policies.core.problem import Floats, Observations, Problem
+from policies.core.restating import Restatement
+
+NO_WEIGHT = 1e-9
+"""Less weight than this is rounding left by an observation that was taken back."""
+
+
+def add_moments(table: Floats, seen: Observations) -> None:
+    """Add to an (R, K, 3) table."""
+    cells = (seen.run * table.shape[1] + seen.arm) * 3
+    flat = table.reshape(-1)
+    np.add.at(flat, cells, seen.weight)
+    np.add.at(flat, cells + 1, seen.weight * seen.reward)
+    np.add.at(flat, cells + 2, seen.weight * seen.square)
+
+
+def moments_in(state: State) -> tuple[Floats, Floats, Floats]:
+    """Count, sum and sum of squares, each (R, K)."""
+    table = np.where(state["moments"][..., :1] > NO_WEIGHT, state["moments"], 0.0)
+    return table[..., 0], table[..., 1], table[..., 2]
+
+
+def means_of(count: Floats, total: Floats) -> Floats:
+    """Each arm's mean. An arm with no observation yet is taken to be like the others."""
+    if count.all():
+        return total / count
+    pooled = (total.sum(axis=1) + NO_WEIGHT / 2) / (count.sum(axis=1) + NO_WEIGHT)
+    return np.where(count > 0, total / np.maximum(count, NO_WEIGHT), pooled[:, None])
+
+
+class MomentsPolicy(Policy):
+    def tables(self, problem: Problem) -> dict[str, Table]:
+        return {"moments": Table((3,))}
+
+    def learn(self, problem: Problem, state: State, seen: Observations) -> None:
+        add_moments(state["moments"], seen)
+
+    def restate(self, problem: Problem, state: State, change: Restatement) -> State:
+        return state | {"moments": change.moments(state["moments"])}
+
+    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+        if isinstance(earlier.policy, MomentsPolicy) and len(self.tables(problem)) == 1:
+            return self.in_new_range(problem, earlier, {"moments": earlier.state["moments"]})
+        return super().inherit(problem, earlier)
+
+    def beyond_totals(self, problem: Problem) -> dict[str, str]:
+        return {name: x for name, x in super().beyond_totals(problem).items() if name != "moments"}

@@ -1,0 +1,190 @@
+"""What a policy is told: the problem, its observations and the queries it must answer.
+
+Shapes use K for arms, n for observations or query rows and R for runs. A run is an independent
+copy of the state. The simulator keeps one for each repetition; the service keeps one for settled
+observations and one for each bucket of decisions that still await feedback.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+MISSING = -1
+"""The code of a category that a request left out."""
+
+
+@dataclass(frozen=True)
+class Contexts:
+    """Raw feature values, one row for each observation or query."""
+
+    numbers: Floats
+    """(n, Problem.numbers): any finite value on any scale, or NaN when missing."""
+    categories: Ints
+    """(n, len(Problem.categories)): a listed value's index, a 31-bit hash of text, or MISSING."""
+
+    def take(self, rows: Ints | Bools | slice) -> "Contexts":
+        return Contexts(self.numbers[rows], self.categories[rows])
+
+
+class Resolution(NamedTuple):
+    """How many columns context features get: see `policies.features.layout`."""
+
+    knots: int
+    """Of each number."""
+    words: int
+    """Of each category that takes any text."""
+    budget: int
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The fixed facts of an experiment. Arms that are paused or removed are simply not eligible."""
+
+    arms: int
+    prices: Floats | None = None
+    """(K,)"""
+    worth: tuple[Floats, Floats] | None = None
+    """With prices, (offset, slope), each (K,): see `value`. A loss-making slope is negative."""
+    features: Floats | None = None
+    """(K, F): numbers on any scale that describe each arm, NaN when missing."""
+    numbers: int = 0
+    """How many context features are numbers."""
+    categories: tuple[int | None, ...] = ()
+    """For each categorical context feature, how many values it lists; None for any text."""
+    names: tuple[str, ...] = ()
+    """The arms' names, for parameters that refer to arms."""
+    worst: float = 0.0
+    best: float = 1.0
+    """The ends of the caller's range. For costs, `best` is the lower one."""
+    resolution: Resolution | None = None
+    """That of the sums so far. Without one, it follows from the number of arms."""
+
+    def rescale(self, reward: Floats) -> Floats:
+        """From the caller's units to a reward from 0 (worst) to 1 (best)."""
+        return (reward - self.worst) / (self.best - self.worst)
+
+    @property
+    def origin(self) -> float:
+        """Rescaled, what an arm earns where nobody looks: 0 if that is in range, else the worst.
+
+        A slot multiplies a reward's distance from it.
+        """
+        return self.worst / (self.worst - self.best) if self.worst < 0 <= self.best else 0.0
+
+    @property
+    def has_context(self) -> bool:
+        return bool(self.numbers or self.categories)
+
+    def value(self, reward: Floats, arm: Ints | slice = slice(None)) -> Floats:
+        """What a reward is worth, in [0, 1] for all arms alike. This is what a policy maximizes.
+
+        Takes (..., K) rewards, or (n,) rewards with their (n,) arms.
+        """
+        if self.worth is None:
+            return reward
+        offset, slope = self.worth
+        return offset[arm] + slope[arm] * reward
+
+    def neutral_contexts(self, rows: int) -> Contexts | None:
+        if not self.has_context:
+            return None
+        return Contexts(
+            np.full((rows, self.numbers), np.nan), np.full((rows, len(self.categories)), MISSING)
+        )
+
+
+def worth_of(margins: Floats, least: float, most: float) -> tuple[Floats, Floats]:
+    """`Problem.worth` for these margins, when a decision sells from `least` to `most` units."""
+    ends = np.outer(margins, [least, most])
+    span = float(np.ptp(ends)) or 1.0
+    return (ends[:, 0] - ends.min()) / span, margins * (most - least) / span
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Outcomes of decisions, oldest first. Each array is (n,) unless it says otherwise."""
+
+    run: Ints
+    arm: Ints
+    reward: Floats
+    """Rescaled so that 0 is worst and 1 is best. Outside that range for Gaussian worlds, and for
+    a click in a low slot, which counts as a large reward with a small weight."""
+    square: Floats
+    """The mean squared reward. It equals `reward` whenever the rewards were all 0 or 1."""
+    weight: Floats
+    """How many observations the row stands for. A negative weight takes one back."""
+    probability: Floats
+    """Of the arm, when it was drawn."""
+    note: Floats
+    """What `Strategy.notes` recorded with the decision, kept to single precision."""
+    age: Floats
+    """How many decisions have been made since."""
+    eligible: Bools | None = None
+    """(n, K) or (1, K). Left out when all arms were, and for separable policies."""
+    contexts: Contexts | None = None
+    """Present whenever the problem has context."""
+
+    @classmethod
+    def of(cls, arm: Ints, reward: Floats, **given: Any) -> Self:
+        """Single, fresh observations in run 0, except for the fields that are given."""
+        zeros, ones = np.zeros(len(arm)), np.ones(len(arm))
+        usual: dict[str, Any] = {
+            "run": np.zeros(len(arm), dtype=np.int64),
+            "square": reward * reward,
+            "weight": ones,
+            "probability": ones,
+            "note": zeros,
+            "age": zeros,
+        }
+        return cls(arm=arm, reward=reward, **(usual | given))
+
+    def exposed(self, exposure: Floats, origin: Floats | float) -> Self:
+        """Made in slots of this exposure, they count as fewer observations in the top one."""
+        return replace(
+            self,
+            weight=self.weight * exposure,
+            reward=origin + (self.reward - origin) / exposure,
+            square=origin**2 + (self.square - origin**2) / exposure,
+        )
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        per_row = self.eligible is not None and len(self.eligible) == len(self.arm)
+        return replace(
+            self,
+            **{name: getattr(self, name)[rows] for name in _COLUMNS},
+            eligible=self.eligible[rows]
+            if self.eligible is not None and per_row
+            else self.eligible,
+            contexts=self.contexts.take(rows) if self.contexts else None,
+        )
+
+
+_COLUMNS = ("run", "arm", "reward", "square", "weight", "probability", "note", "age")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far the experiment has come."""
+
+    decisions: int
+    """t: the decisions made since this policy took over, in each run."""
+    pending: Floats
+    """(R, K): the weight of decisions that were served but are not in the state yet."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """Rows to choose for. With R = 1 all rows share the state; otherwise row i asks run i."""
+
+    eligible: Bools
+    """(n, K), or (1, K) for all rows alike. Each row has at least one eligible arm."""
+    turns: int = 1
+    """How many decisions each run makes from this answer before it learns again."""
+    contexts: Contexts | None = field(default=None)
+    """(n rows) Present whenever the problem has context."""

@@ -1,0 +1,42 @@
+"""Sums of rewards as they would have been in another range, or with other exposures."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from policies.core.problem import Floats, Problem
+
+
+@dataclass(frozen=True)
+class Restatement:
+    """Each rescaled reward r becomes `scale` x r + `shift`. Then each arm's exposure changes."""
+
+    scale: float = 1.0
+    shift: float = 0.0
+    exposure: Floats | float = 1.0
+    """(K,) factors. What is added or taken away is observations of the reward `origin`."""
+    origin: float = 0.0
+
+    @classmethod
+    def between(cls, old: Problem, new: Problem) -> Self:
+        span = new.best - new.worst
+        return cls((old.best - old.worst) / span, (old.worst - new.worst) / span)
+
+    def weights(self, like: Floats) -> Floats:
+        """Sums that are proportional to the exposure, (R, K, ...), as they become."""
+        weights: Floats = like * np.reshape(self.exposure, (-1, *[1] * (like.ndim - 2)))
+        return weights
+
+    def totals(self, count: Floats, total: Floats) -> Floats:
+        """Sums of rewards, given the same sums with 1 in place of each reward."""
+        more = self.weights(count) - count
+        return self.scale * total + self.shift * count + self.origin * more
+
+    def moments(self, table: Floats) -> Floats:
+        """An (R, K, ..., 3) table of counts, sums and sums of squares."""
+        count, total, square = np.moveaxis(table, -1, 0)
+        scale, shift, weight = self.scale, self.shift, self.weights(count)
+        square = scale**2 * square + 2 * scale * shift * total + shift**2 * count
+        square += self.origin**2 * (weight - count)
+        return np.stack([weight, self.totals(count, total), square], axis=-1)

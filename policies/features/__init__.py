@@ -1,0 +1,1 @@
+"""Turns numbers and categories into the columns that a linear model sums."""

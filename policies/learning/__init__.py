@@ -1,0 +1,1 @@
+"""Keeps a policy's state as feedback arrives: late, revised, or not at all."""

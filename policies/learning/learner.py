@@ -1,0 +1,73 @@
+"""A policy's state through time. The service and the simulator both learn through this."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from policies.core.base import ForgettingPolicy, Policy, State, Table
+from policies.core.durations import seconds_in
+from policies.core.problem import Contexts, Floats, Observations, Problem, Query
+
+
+def shape_of(table: Table, runs: int, arms: int) -> tuple[int, ...]:
+    if not table.summed:
+        return table.shape
+    return (runs, arms, *table.shape) if table.per_arm else (runs, *table.shape)
+
+
+class Learner:
+    def __init__(self, policy: Policy, problem: Problem, runs: int = 1) -> None:
+        self.policy = policy
+        self.problem = problem
+        self.tables = policy.tables(problem)
+        self.state: State = {
+            name: np.zeros(shape_of(table, runs, problem.arms))
+            for name, table in self.tables.items()
+        }
+        half_life = policy.half_life if isinstance(policy, ForgettingPolicy) else None
+        self.halvings = (
+            1 / half_life if isinstance(half_life, float) else 0.0,
+            1 / seconds_in(half_life) if isinstance(half_life, str) else 0.0,
+        )
+        """For each decision, and for each second."""
+
+    @property
+    def sums(self) -> State:
+        return {name: self.state[name] for name, table in self.tables.items() if table.summed}
+
+    def advance(self, decisions: int, seconds: float = 0.0, extra_halvings: float = 0.0) -> None:
+        """Let decisions and time pass, which is all that forgetting needs."""
+        if decisions:
+            self.policy.forget(self.problem, self.state, decisions)
+        halvings = decisions * self.halvings[0] + seconds * self.halvings[1] + extra_halvings
+        if halvings:
+            for array in self.sums.values():
+                array *= math.pow(0.5, halvings)
+
+    def notice(self, contexts: Contexts) -> None:
+        everything = np.ones((1, self.problem.arms), dtype=np.bool_)
+        self.policy.notice(self.problem, self.state, Query(everything, contexts=contexts))
+
+    def learn(
+        self,
+        seen: Observations,
+        rewards: Floats | None = None,
+        seconds_ago: Floats | float = 0.0,
+        extra_halvings: Floats | None = None,
+    ) -> None:
+        """Learn from the arms played or, given (n, K) `rewards`, from full feedback."""
+        if any(self.halvings) or extra_halvings is not None:
+            halvings = seen.age * self.halvings[0] + seconds_ago * self.halvings[1]
+            if extra_halvings is not None:
+                halvings += extra_halvings
+            seen = replace(seen, weight=seen.weight * np.exp2(-halvings))
+        if rewards is None:
+            self.policy.learn(self.problem, self.state, seen)
+        else:
+            self.policy.learn_full(self.problem, self.state, seen, rewards)
+
+    def warm_start(self, seen: Observations) -> None:
+        if seen.contexts is None:
+            seen = replace(seen, contexts=self.problem.neutral_contexts(len(seen.arm)))
+        self.policy.warm_start(self.problem, self.state, seen)

@@ -1,0 +1,1 @@
+"""Simulated worlds, and the simulator that plays policies in them."""

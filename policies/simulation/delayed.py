@@ -1,0 +1,158 @@
+"""Players whose feedback comes late, or only with a click. Time is counted in decisions."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from policies.core.base import Policy
+from policies.core.problem import Contexts, Floats, Ints, Observations, Problem
+from policies.learning.events import Events
+from policies.learning.experience import Experience
+from policies.learning.windows import MOST_BUCKETS, bucket_of
+from policies.simulation.players import NewPlayer, Offer, PolicyPlayer, draw_turns, observations
+
+
+@dataclass(frozen=True)
+class Stall:
+    """No feedback is delivered between these times."""
+
+    start: int
+    end: int
+    backlog: Literal["dated", "undated", "lost"] = "dated"
+    """It comes at the end, if at all. Undated feedback is refused once its window has closed."""
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """How an application reports rewards, after exponentially distributed delays."""
+
+    mean_delay: float
+    window: int
+    clicks_only: bool = True
+    stall: Stall | None = None
+
+    def delays(self, arms: Ints, rng: np.random.Generator) -> Floats:
+        return rng.exponential(self.mean_delay, arms.shape)
+
+    def arrivals(self, made: Floats, happened: Floats) -> Floats:
+        """When the service hears of outcomes; infinite if it never does."""
+        heard = np.where(happened - made < self.window, happened, np.inf)
+        if (stall := self.stall) is None:
+            return heard
+        accepted_for = {"dated": np.inf, "undated": self.window, "lost": -np.inf}[stall.backlog]
+        kept = stall.end - made < accepted_for
+        held_up = (stall.start < heard) & (heard <= stall.end)
+        return np.where(held_up, np.where(kept, stall.end, np.inf), heard)
+
+    def weighing_silence(self, policy: Policy) -> NewPlayer:
+        return partial(WeighingSilence, policy, self)
+
+    def waiting_for_the_window(self, policy: Policy) -> NewPlayer:
+        return partial(WaitingForTheWindow, self, policy)
+
+
+class WeighingSilence:
+    """Learns as the service does: an answer when it comes, and silence by its age."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        reporting: Reporting,
+        problem: Problem,
+        runs: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._reporting, self._rng, self._problem = reporting, rng, problem
+        self.experiences = [Experience(policy, problem) for _ in range(runs)]
+        self._answer = np.dtype(
+            [("number", np.int64), ("arm", np.int64)]
+            + [(name, np.float64) for name in ("probability", "note", "reward", "heard")]
+            + [("numbers", np.float64, (problem.numbers,))]
+            + [("categories", np.int64, (len(problem.categories),))]
+        )
+        self._on_their_way = [np.empty(0, self._answer) for _ in range(runs)]
+        self._made = 0
+
+    def choose(self, offer: Offer) -> Ints:
+        turns, contexts = offer.turns, offer.contexts
+        self._offers = [
+            Offer(turns, eligible[None], contexts and contexts.take(run * turns + np.arange(turns)))
+            for run, eligible in enumerate(offer.eligible)
+        ]
+        self._draws = [
+            draw_turns(experience.strategy(self._made, self._rng), own, self._rng)
+            for experience, own in zip(self.experiences, self._offers, strict=True)
+        ]
+        return np.vstack([drawn.arm for drawn in self._draws])
+
+    def learn(self, rewards: Floats, every_reward: Floats | None) -> None:
+        reporting, turns = self._reporting, rewards.shape[1]
+        number = self._made + np.arange(turns)
+        time = (number + 1).astype(np.float64)
+        self._made += turns
+        for run, (drawn, reward) in enumerate(zip(self._draws, rewards, strict=True)):
+            heard = reporting.arrivals(time, time + reporting.delays(drawn.arm[0], self._rng))
+            made = np.empty(turns, self._answer)
+            columns = [number, drawn.arm, drawn.probability, drawn.note, reward, heard]
+            if contexts := self._offers[run].contexts:
+                columns += [contexts.numbers, contexts.categories]
+            for name, column in zip(self._answer.names or (), columns, strict=False):
+                made[name] = column
+            sent = np.isfinite(heard) & ((reward > 0) | (not reporting.clicks_only))
+            answers = np.concatenate([self._on_their_way[run], made[sent]])
+            due = answers["heard"] <= self._made
+            self._on_their_way[run] = answers[~due]
+            made["reward"], made["heard"] = np.nan, time
+            events = np.concatenate([made, answers[due]])
+            in_order = events[events["heard"].argsort(kind="stable")]
+            self.experiences[run].record(self._events(in_order))
+
+    def _events(self, rows: np.ndarray) -> Events:
+        problem, window = self._problem, self._reporting.window
+        ones, never = np.ones(len(rows)), np.zeros(len(rows), dtype=np.bool_)
+        created, time = np.isnan(rows["reward"]), rows["number"] + 1.0
+        return Events(
+            number=rows["number"],
+            time=time,
+            arm=rows["arm"],
+            probability=rows["probability"],
+            least=0 * ones,
+            restricted=never,
+            held_out=never,
+            position=0 * rows["arm"],
+            margin=ones,
+            default=problem.worst * ones,
+            counted=1.0 * created,
+            before=np.nan * ones,
+            after=problem.worst + (problem.best - problem.worst) * rows["reward"],
+            created=created,
+            heard=rows["heard"],
+            deadline=time + window,
+            bucket=bucket_of(time + window, window * ones, MOST_BUCKETS),
+            note=rows["note"],
+            exposure=ones,
+            contexts=Contexts(rows["numbers"], rows["categories"]) if problem.has_context else None,
+        )
+
+
+class WaitingForTheWindow(PolicyPlayer):
+    """Learns a decision's outcome only when its window has closed. That is unbiased, but slow."""
+
+    def __init__(self, reporting: Reporting, *as_for_any_player: Any) -> None:
+        super().__init__(*as_for_any_player)
+        self._reporting = reporting
+        self._open: deque[tuple[int, Observations]] = deque()
+
+    def learn(self, rewards: Floats, every_reward: Floats | None) -> None:
+        window, turns = self._reporting.window, rewards.shape[1]
+        in_time = self._reporting.delays(self.draws.arm, self._rng) < window
+        self.decisions += turns
+        self.learner.advance(turns)
+        seen = observations(self._offer, self.draws, rewards * in_time)
+        self._open.append((self.decisions, seen))
+        while self._open and self._open[0][0] + window <= self.decisions:
+            made, seen = self._open.popleft()
+            self.learner.learn(replace(seen, age=seen.age + self.decisions - made))

@@ -1,0 +1,1 @@
+"""Policies for rewards that are drawn from a fixed distribution for each arm."""

@@ -1,0 +1,47 @@
+"""Epsilon-greedy: play the best mean, but spread a fixed share of the traffic evenly.
+
+It assumes fixed arms, and pays for its exploration for ever, so regret grows linearly. Choose it
+when a floor under every arm, or a rule that anyone can check, matters more than regret.
+Otherwise choose `auto`.
+
+Sutton and Barto, "Reinforcement Learning: An Introduction", chapter 2.
+"""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from policies.core.base import ForgettingPolicy, State, Strategy
+from policies.core.moments import MomentsPolicy, means_of, moments_in
+from policies.core.problem import Floats, Problem, Progress, Query
+from policies.core.sampler import evenly
+from policies.core.shares import top_shares
+from policies.stochastic.index import untried_first
+
+
+class EpsilonGreedy(MomentsPolicy, ForgettingPolicy):
+    """Play the best mean, or any arm with probability epsilon."""
+
+    name = "epsilon_greedy"
+    choosing_parameters = frozenset({"epsilon"})
+
+    epsilon: Annotated[
+        float,
+        Field(
+            ge=0, le=1, description="The share of traffic that is spread evenly", examples=[0.05]
+        ),
+    ] = 0.1
+
+    def strategy(
+        self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
+    ) -> Strategy:
+        count, total, _ = moments_in(state)
+        values, pulls = problem.value(means_of(count, total)), count + progress.pending
+
+        def probabilities(query: Query) -> Floats:
+            greedy = top_shares(values, query.eligible)
+            mixed = (1 - self.epsilon) * greedy + self.epsilon * evenly(query.eligible)
+            return untried_first(pulls, query, lambda *_: mixed)
+
+        return Strategy(probabilities)

@@ -1,0 +1,45 @@
+"""Upper confidence bounds: play the arm that could plausibly be best.
+
+It assumes fixed arms with sigma-subgaussian rewards. The default bonus suits a variance of 1, so
+it explores far too long at low click rates: choose `kl_ucb` or `thompson` there. It is
+deterministic, so an adversary can exploit it (choose `exp3_ix`), and its logs support inverse
+weighting only with `explore`.
+
+Auer, Cesa-Bianchi and Fischer, "Finite-time analysis of the multiarmed bandit problem" (2002);
+with `delta`, Lattimore and Szepesvari, "Bandit Algorithms" (2020), chapter 7.
+"""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from policies.core.problem import Floats, Problem
+from policies.stochastic.index import Index, IndexPolicy, slopes
+
+
+class Ucb(IndexPolicy):
+    """Play the highest mean + sigma sqrt(2 ln t / n)."""
+
+    name = "ucb"
+    choosing_parameters = frozenset({"delta", "sigma"})
+
+    delta: Annotated[
+        float | None,
+        Field(gt=0, lt=1, description="Use ln(1/delta) in place of ln t", examples=[1e-6]),
+    ] = None
+    sigma: Annotated[
+        float,
+        Field(ge=0, le=1e6, description="Scales the bonus; the range counts as 1", examples=[0.5]),
+    ] = 1.0
+
+    def index(self, problem: Problem, means: Floats, rounds: Floats) -> Index:
+        confidence = np.log(rounds) if self.delta is None else -math.log(self.delta)
+        width = 2 * confidence * (self.sigma * slopes(problem)) ** 2
+        values = problem.value(means)
+
+        def pulls_at(level: Floats) -> Floats:
+            return np.where(level > values, width / np.maximum(level - values, 1e-100) ** 2, np.inf)
+
+        return Index(lambda pulls: values + np.sqrt(width / pulls), pulls_at)

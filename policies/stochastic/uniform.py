@@ -1,0 +1,28 @@
+"""A plain A/B test: every eligible arm gets the same share, whatever it earns.
+
+It assumes nothing, and gives the tightest estimate of every arm. Choose it to measure; choose
+any other policy to earn while measuring.
+"""
+
+import numpy as np
+
+from policies.core.base import Policy, State, Strategy, Table
+from policies.core.problem import Observations, Problem, Progress
+from policies.core.sampler import evenly
+
+
+class Uniform(Policy):
+    """A plain A/B test."""
+
+    name = "uniform"
+
+    def tables(self, problem: Problem) -> dict[str, Table]:
+        return {}
+
+    def learn(self, problem: Problem, state: State, seen: Observations) -> None:
+        pass
+
+    def strategy(
+        self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
+    ) -> Strategy:
+        return Strategy(lambda query: evenly(query.eligible))

@@ -1,1 +1,0 @@
-"""Moving whole experiments out of Redis and back in."""

@@ -1,0 +1,1 @@
+"""One module for each subcommand. Each defines a click command named `command`."""

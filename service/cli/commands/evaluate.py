@@ -1,0 +1,258 @@
+"""`manyarms evaluate`: what would another arm, split or policy have earned?"""
+
+import math
+import os
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from service.cli import exits
+from service.cli.arguments import Moment, column_option, first_position_option, pending_option
+from service.cli.commands.export import warn_of_gone
+from service.cli.files import FILE, reading, table_options
+from service.cli.output import json_option, plural, print_json, printable, progress_bar, show, table
+from service.cli.policy_specs import PolicySpec, PolicyType
+from service.cli.remote import Remote, experiment_path, remote_options
+from service.files.decision_log import Rules
+from service.files.tables import AmbiguousError, Conventions, KnownNames, TableError
+
+if TYPE_CHECKING:
+    from policies.estimators.offpolicy.log import Log
+    from policies.estimators.offpolicy.targets import Target
+    from service.files.evaluation_log import Reading
+
+_ARMS_BY_DEFAULT = 10
+_FILE_ENDINGS = (
+    *(".csv", ".tsv", ".jsonl", ".ndjson", ".gz"),
+    *(".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".zip"),
+)
+_ESTIMATORS = {"doubly_robust": "doubly robust", "self_normalised": "self-normalised", "ips": "IPS"}
+_CAUTIONS = {
+    "thin": "few logged decisions match it, so take the intervals as rough",
+    "partial": "the log covers only {covered:.0%} of its choices, so weighting would be biased. "
+    "The rest is from a model, which assumes that arms pay there as they did elsewhere",
+    "none": "the log cannot answer: it hardly ever made the same choices. "
+    "Log with `explore` above 0",
+}
+
+
+@click.command()
+@click.argument("source", metavar="EXPERIMENT|FILE")
+@click.option("--arm", "arms", multiple=True, help="Always serving this arm.")
+@click.option("--split", "splits", multiple=True, help="A fixed split, like red=0.9,green=0.1.")
+@click.option("--uniform", is_flag=True, help="An even split.")
+@click.option("--policy", "specs", type=PolicyType(), multiple=True, help="Like exp3:gamma=0.1.")
+@click.option("--since", type=Moment(), help="Experiments: a time, or 24h for a day ago.")
+@click.option("--until", type=Moment(), help="Experiments: a time, or 1h for an hour ago.")
+@column_option("Files: read a field from a column of another name, like reward=click.")
+@click.option("--category", "categories", multiple=True, help="Files: a context column of labels.")
+@click.option("--number", "numbers", multiple=True, help="Files: a context column of numbers.")
+@click.option("--minimize", is_flag=True, help="Files: the rewards are costs.")
+@click.option("--default", type=float, help="What a missing reward counts as.")
+@pending_option
+@click.option("--position", type=click.IntRange(1), help="Use only this slot of slates, from 1.")
+@first_position_option
+@click.option("--seed", type=click.IntRange(0), default=0, help="For replayed policies.")
+@table_options
+@json_option
+@remote_options
+def command(
+    source: str,
+    arms: tuple[str, ...],
+    splits: tuple[str, ...],
+    uniform: bool,
+    specs: tuple[PolicySpec, ...],
+    since: str | None,
+    until: str | None,
+    renamed: dict[str, str],
+    default: float | None,
+    include_pending: bool,
+    position: int | None,
+    first_position: int,
+    seed: int,
+    conventions: Conventions,
+    as_json: bool,
+    remote: Remote,
+    **options: Any,
+) -> None:
+    """Estimate from a log what an arm, a split or a policy would have earned.
+
+    The log is an experiment's, or a CSV or JSON Lines file ("-" is standard input) with the
+    columns arm, reward and probability. With nothing to evaluate named, it takes an even split
+    and the ten arms served most.
+    """
+    from policies.estimators.offpolicy.evaluation import evaluate, logged_value
+    from policies.estimators.offpolicy.targets import Replay
+    from service.files.evaluation_log import FIELDS, Reading
+
+    rules = Rules(
+        renamed,
+        first_position,
+        default,
+        needs_default=True,
+        only_position=position,
+        include_pending=include_pending,
+    )
+    how = Reading(rules, **options)
+    if strangers := renamed.keys() - set(FIELDS):
+        raise click.UsageError(f"--column takes {', '.join(FIELDS)}; not {min(strangers)!r}")
+    if not math.isfinite(default or 0):
+        raise click.UsageError("--default should be a finite number")
+    if _is_file(source):
+        if since or until:
+            raise click.UsageError("--since and --until are for experiments, not files")
+        log, notes = _read(FILE.convert(source, None, None), how, conventions)
+    else:
+        log, notes = _download(remote, source, how, since=since, until=until)
+
+    if not (arms or splits or uniform or specs):
+        served = Counter(log.arm.tolist()).most_common(_ARMS_BY_DEFAULT)
+        uniform, arms = True, tuple(log.problem.names[arm] for arm, _ in served)
+    known = KnownNames(log.problem.names, loose=conventions.names != "exact")
+    wanted = {"uniform": dict.fromkeys(log.problem.names, 1.0)} if uniform else {}
+    wanted |= {f"arm {arm}": {_arm(known, arm): 1.0} for arm in arms}
+    wanted |= {f"split {split}": _shares(known, split) for split in splits}
+    targets = {name: _fixed(log, shares) for name, shares in wanted.items()}
+    targets |= {f"policy {spec.label}": _replay(log, spec, seed) for spec in specs}
+    with progress_bar("Evaluating") as advance:
+        found = evaluate(log, list(targets.values()), advance)
+    result = {
+        "decisions": len(log.arm),
+        "notes": notes,
+        "logged": asdict(logged_value(log)),
+        "targets": [
+            {"target": name, **asdict(evaluation)}
+            | ({"replayed_decisions": target.decisions} if isinstance(target, Replay) else {})
+            for (name, target), evaluation in zip(targets.items(), found, strict=True)
+        ],
+    }
+    (print_json if as_json else _print)(result)
+
+
+def _is_file(source: str) -> bool:
+    looks_so = source.lower().endswith(_FILE_ENDINGS)
+    return source == "-" or looks_so or (os.path.exists(source) and not os.path.isdir(source))
+
+
+def _read(path: Any, how: "Reading", conventions: Conventions) -> tuple["Log", dict[str, int]]:
+    from service.files.evaluation_log import read_log
+
+    with reading(path, how.required, conventions) as rows:
+        return read_log(rows, how)
+
+
+def _download(
+    remote: Remote, name: str, how: "Reading", **span: str | None
+) -> tuple["Log", dict[str, int]]:
+    definition = remote.call("GET", experiment_path(name))
+    reward = definition["reward"]
+    lasts = definition["sticky"] + reward["window"]
+    rules = replace(
+        how.rules,
+        first_position=1,
+        default=reward["default"] if how.rules.default is None else how.rules.default,
+        needs_default=False,
+        open_since=None if reward["aggregate"] == "first" else time() - lasts,
+    )
+    how = replace(
+        how,
+        rules=rules,
+        minimize=reward["goal"] == "minimize",
+        range=(reward["min"], reward["max"]),
+        arms=definition["arms"],
+        labels=[key for key, kind in (definition.get("context") or {}).items() if kind != "number"],
+    )
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "log")
+        decisions = experiment_path(name, "decisions")
+        with remote.stream("GET", decisions, **span) as log, path.open("wb") as file:
+            warn_of_gone(log)
+            file.writelines(log.iter_bytes())
+        if not path.stat().st_size:
+            raise exits.RefusedError(f"The log of {name!r} has no decisions in that time.")
+        try:
+            return _read(path, how, Conventions())
+        except TableError as error:
+            raise exits.RefusedError(
+                str(error).replace(str(path), f"The log of {name!r}")
+            ) from None
+
+
+def _arm(known: KnownNames, text: str) -> str:
+    try:
+        if (arm := known.find(text)) is not None:
+            return arm
+    except AmbiguousError as error:
+        raise exits.RefusedError(f"The arm {text!r} {error}.") from None
+    near = known.suggestion(text)
+    raise exits.RefusedError(f"The log has no arm {text!r}{near}, so it says nothing of it.")
+
+
+def _shares(known: KnownNames, split: str) -> dict[str, float]:
+    try:
+        parts = [part.rpartition("=") for part in split.split(",")]
+        shares = {name.strip(): float(share) for name, _, share in parts}
+    except ValueError:
+        shares = {}
+    if (
+        len(shares) != len(parts)
+        or min(shares.values()) < 0
+        or not 0 < sum(shares.values()) < 1e300
+    ):
+        raise click.BadParameter(f"{split!r} should be like red=9,green=1", param_hint="--split")
+    named = {_arm(known, name): share for name, share in shares.items()}
+    if len(named) < len(shares):
+        raise click.BadParameter(f"{split!r} names an arm twice", param_hint="--split")
+    return named
+
+
+def _fixed(log: "Log", shares: dict[str, float]) -> "Target":
+    import numpy as np
+
+    from policies.estimators.offpolicy.targets import fixed_split
+
+    return fixed_split(log, np.array([shares.get(name, 0.0) for name in log.problem.names]))
+
+
+def _replay(log: "Log", spec: PolicySpec, seed: int) -> "Target":
+    import numpy as np
+
+    from policies.estimators.offpolicy.targets import Replay
+
+    try:
+        return Replay(log, spec.build(), np.random.default_rng(seed))
+    except ValueError as error:
+        raise exits.RefusedError(f"Cannot replay {spec.label}: {error}.") from None
+
+
+def _print(result: dict[str, Any]) -> None:
+    def cell(estimate: dict[str, Any] | None) -> str:
+        if estimate is None:
+            return "-"
+        return "{:.4g} [{:.3g}, {:.3g}]".format(estimate["value"], *estimate["interval"])
+
+    click.echo(f"{plural(result['decisions'], 'decision')} earned {cell(result['logged'])} each.")
+    for note, count in result["notes"].items():
+        click.echo(f"{plural(count, 'row')} {note}")
+    rows = [
+        (
+            found["target"],
+            found["support"],
+            *(cell(found[name]) for name in _ESTIMATORS),
+            f"{found['effective_sample_size']:,.0f}",
+        )
+        for found in result["targets"]
+    ]
+    show(table(["target", "support", *_ESTIMATORS.values(), "effective size"], rows, names=2))
+    for found in result["targets"]:
+        name = printable(found["target"])
+        if caution := _CAUTIONS.get(found["support"]):
+            click.echo(f"{name}: {caution.format(covered=found['mean_weight'])}.")
+        if "replayed_decisions" in found:
+            replayed = plural(found["replayed_decisions"], "decision")
+            click.echo(f"{name}: this is over its first {replayed}.")

@@ -1,0 +1,95 @@
+"""`manyarms export`: save an experiment's decision log."""
+
+import gzip
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from service.cli.arguments import Moment
+from service.cli.exits import UnreachableError
+from service.cli.output import print_json, printable, progress_bar
+from service.cli.remote import Remote, experiment_path, remote_options
+from service.files.whole_file import whole_file
+
+if TYPE_CHECKING:
+    import httpx
+
+
+@click.command()
+@click.argument("experiment")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    default="-",
+    help="A file; .csv and .gz in its name choose the format. [default: standard output]",
+)
+@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), help="[default: jsonl]")
+@click.option("--since", type=Moment(), help="A time (UTC unless it says), or 24h for a day ago.")
+@click.option("--until", type=Moment())
+@click.option("--json", "as_json", is_flag=True, help="With --output, say as JSON what was saved.")
+@remote_options
+def command(
+    experiment: str,
+    output: str,
+    form: str | None,
+    since: str | None,
+    until: str | None,
+    as_json: bool,
+    remote: Remote,
+) -> None:
+    """Write out an experiment's decisions, with their probabilities and rewards."""
+    is_csv = form == "csv" or (not form and output.lower().endswith((".csv", ".csv.gz")))
+    path = experiment_path(experiment, "decisions")
+    with remote.stream("GET", path, since=since, until=until, format=is_csv and "csv") as log:
+        gone_before = warn_of_gone(log)
+        if output == "-":
+            sys.stdout.buffer.writelines(_body(log))
+            return
+        with progress_bar("Exporting"):
+            size = _save(_body(log), Path(output))
+    if as_json:
+        print_json({"file": output, "bytes": size, "gone_before": gone_before})
+    else:
+        click.echo(f"Saved {size:,} bytes of log to {output}", err=True)
+
+
+def warn_of_gone(log: "httpx.Response") -> str | None:
+    """The time before which the range that was asked for has left the log, if any of it has."""
+    gone_before: str | None = log.headers.get("Manyarms-Gone-Before")
+    if gone_before:
+        click.echo(
+            f"Warning: decisions made before {printable(gone_before)} are gone from the log, "
+            "by its retention or for lack of memory, and are missing here.",
+            err=True,
+        )
+    return gone_before
+
+
+def _body(log: "httpx.Response") -> Iterator[bytes]:
+    import httpx
+
+    try:
+        yield from log.iter_bytes()
+    except httpx.RemoteProtocolError:
+        raise UnreachableError(
+            "The export was cut off: the log was dropped or reset while it was read, or the "
+            "service lost Redis or stopped. Run it again, with a later --since if it recurs."
+        ) from None
+
+
+def _save(chunks: Iterable[bytes], path: Path) -> int:
+    def write(target: Path) -> int:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(target, "wb") as file:
+            return sum(file.write(chunk) for chunk in chunks)
+
+    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+        return write(path)
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {path.parent}", param_hint="--output")
+    with whole_file(path) as partial:
+        return write(partial)

@@ -1,0 +1,156 @@
+"""`manyarms loadtest`."""
+
+import math
+import re
+import secrets
+import signal
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from service.cli.arguments import Amount, Numbers, seed_option
+from service.cli.commands.serve import Command
+from service.cli.exits import ConflictError, RefusedError
+from service.cli.files import FILE, reading, table_options
+from service.cli.loadtest_report import show_report
+from service.cli.output import json_option, print_json, printable, progress_bar
+from service.cli.policy_specs import PolicySpec, PolicyType
+from service.cli.remote import Remote, remote_options
+from service.files.tables import Conventions
+
+if TYPE_CHECKING:
+    from loadtest.traffic.jobs.base import Job, Staging
+
+_SECONDS = 10.0
+_RATES = [0.02, 0.03, 0.04, 0.05]
+_OPTIONS = {
+    "clicks": {"rates"},
+    "headlines": {"file", "size"},
+    "carousel": {"size", "day"},
+    "pricing": {"size"},
+    "routing": set(),
+}
+"""Those that only some worlds take."""
+_FEWEST_ITEMS = 100
+
+
+def _amount(name: str, least: float, most: float, **more: Any) -> Callable[[Command], Command]:
+    return click.option(name, type=Amount(least, most), **more)
+
+
+@click.command()
+@click.argument("world", type=click.Choice(list(_OPTIONS)), default="clicks")
+@click.option("-p", "--policy", "spec", type=PolicyType(), default="auto", show_default=True)
+@click.option(
+    "-n", "--decisions", type=click.IntRange(1), help="How many calls for a decision or a slate."
+)
+@_amount("--duration", 0.01, 1e8, help=f"In seconds.  [default: {_SECONDS:g}, without --decisions]")
+@_amount("--rate", 0.01, 1e8, help="Such calls a second.  [default: flat out]")
+@click.option(
+    "--batch", type=click.IntRange(1, 1000), default=1, help="Send them this many a request."
+)
+@click.option("--connections", type=click.IntRange(1, 500), default=16, show_default=True)
+@_amount("--delay", 0.001, 3600, default=0.5, show_default=True, help="Mean seconds to an outcome.")
+@click.option("--rates", type=Numbers(), help="clicks: each arm's.  [default: 0.02,0.03,0.04,0.05]")
+@click.option("--file", type=FILE, help="headlines: the Upworthy archive's table.")
+@click.option(
+    "--size",
+    type=click.IntRange(1, 5000),
+    help="How many headline tests (20), items in the carousel (2000) or products (300).",
+)
+@click.option("--day", type=click.IntRange(100), help="carousel: visits a day.  [default: 10000]")
+@click.option("--name", help="What the experiments' names start with.  [default: a new one]")
+@click.option("--keep", is_flag=True, help="Leave the experiments in the service afterwards.")
+@seed_option
+@remote_options
+@json_option
+@table_options
+def command(
+    world: str, spec: PolicySpec, remote: Remote, keep: bool, as_json: bool, **given: Any
+) -> None:
+    """Drive a running service from a simulated world, and check its totals.
+
+    It makes experiments of its own, so it needs an admin key if the service has keys. Ctrl-C ends
+    the run early, with a report. It exits with 1 if the service's totals differ from its own.
+    """
+    import uvloop
+
+    from loadtest.traffic.driver import Driver, Load, Target
+    from loadtest.traffic.jobs.base import Staging
+    from loadtest.traffic.run import NameTaken, report_of, staged
+
+    name = given["name"] or f"loadtest-{secrets.token_hex(4)}"
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
+        raise click.BadParameter("use up to 100 letters, digits, . _ and -", param_hint="--name")
+    built = spec.build()
+    if built.needs_full_feedback:
+        raise click.UsageError(f"{built.name} needs full feedback; try `manyarms simulate live`.")
+    policy = {"name": built.name} | built.model_dump(mode="json", exclude_defaults=True)
+    job = _job(world, Staging(name, policy, given["delay"], given["seed"]), **given)
+    load = Load(
+        given["decisions"] or math.inf,
+        given["duration"] or (math.inf if given["decisions"] else _SECONDS),
+        given["rate"] or math.inf,
+        given["connections"],
+        given["batch"],
+    )
+    driver = Driver(job, Target(remote.url, remote.headers, remote.call), _stop_on_signals())
+    try:
+        with staged(job, remote.call, keep):
+            with progress_bar("Sending") as show_share:
+                uvloop.run(driver.run(load, show_share))
+            report = {"world": world, "kept": keep, **report_of(driver, remote.call)}
+            (print_json if as_json else show_report)(report)
+    except NameTaken as taken:
+        raise ConflictError(
+            f"{printable(taken)} exists and starts with {name}-. Give another --name, or none."
+        ) from None
+    if report["differences"]:
+        raise RefusedError("The service's totals differ from the generator's.")
+
+
+def _stop_on_signals() -> threading.Event:
+    """The first Ctrl-C or SIGTERM sets the event. A second interrupts."""
+    stop, numbers = threading.Event(), (signal.SIGINT, signal.SIGTERM)
+
+    def first(*_: object) -> None:
+        stop.set()
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
+
+    for number in numbers:
+        signal.signal(number, first)
+    return stop
+
+
+def _job(world: str, staging: "Staging", conventions: Conventions, **given: Any) -> "Job":
+    from loadtest.traffic.jobs.carousel import Carousel
+    from loadtest.traffic.jobs.clicks import Clicks
+    from loadtest.traffic.jobs.pricing import Pricing
+    from loadtest.traffic.jobs.routing import Routing
+    from policies.simulation.suite.trials import HEADLINE_COLUMNS, headline_rates
+
+    for option in sorted(set().union(*_OPTIONS.values()) - _OPTIONS[world]):
+        if given[option] is not None:
+            raise click.UsageError(f"--{option} has no meaning for {world}.")
+    size = given["size"]
+    match world:
+        case "clicks":
+            if not all(0 <= rate <= 1 for rate in given["rates"] or ()):
+                raise click.BadParameter("each is from 0 to 1", param_hint="--rates")
+            return Clicks(staging, {"banner": given["rates"] or _RATES})
+        case "headlines":
+            if given["file"] is None:
+                raise click.UsageError("headlines needs --file: see docs/operations/loadtest.md.")
+            with reading(given["file"], HEADLINE_COLUMNS, conventions) as rows:
+                tests = headline_rates(rows)[: size or 20]
+            return Clicks(staging, {f"test-{n:03}": rates for n, rates in enumerate(tests, 1)})
+        case "carousel":
+            if size and size < _FEWEST_ITEMS:
+                raise click.BadParameter(f"at least {_FEWEST_ITEMS} items", param_hint="--size")
+            return Carousel(staging, size or 2000, given["day"] or 10_000)
+        case "pricing":
+            return Pricing(staging, size or 300)
+    return Routing(staging)

@@ -1,0 +1,190 @@
+"""What every world's command shares: the options, and running the policies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import wraps
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from service.cli.arguments import Numbers, seed_option
+from service.cli.commands.simulate.report import show_scores
+from service.cli.exits import RefusedError
+from service.cli.output import json_option, progress_bar
+from service.cli.policy_specs import PolicySpec, PolicyType
+
+if TYPE_CHECKING:
+    from policies.core.base import Policy
+    from policies.simulation.comparison import Score, Setup
+    from policies.simulation.worlds.base import World
+
+_USUAL_ROUNDS = 2000
+_MOST_CELLS = 10_000_000
+_PLOT_TYPES = (".png", ".svg", ".pdf")
+
+Sweep = tuple[str, list[float]]
+
+
+def _sweep(ctx: click.Context, option: click.Parameter, value: str | None) -> Sweep | None:
+    if value is None:
+        return None
+    name, equals, values = value.partition("=")
+    if not equals:
+        raise click.BadParameter("should be like m=5,10,20")
+    return name.strip(), sorted(Numbers().convert(values, option, ctx))
+
+
+def _plottable(_ctx: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    """Checked first, so that no long simulation is lost to it."""
+    if path and path.suffix.lower() not in _PLOT_TYPES:
+        raise click.BadParameter(f"the name should end in {' or '.join(_PLOT_TYPES)}")
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {str(path.parent)!r}")
+    if path and not find_spec("matplotlib"):
+        raise RefusedError("Plots need matplotlib: pip install matplotlib")
+    return path
+
+
+plot_option = click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    callback=_plottable,
+    help="Draw the regret in this .png, .svg or .pdf file.",
+)
+
+
+def policies_option(*usual: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "-p",
+        "--policy",
+        "specs",
+        type=PolicyType(),
+        multiple=True,
+        default=usual,
+        show_default=True,
+        help="A name, NAME:PARAMETER=VALUE,... or JSON. Repeat it to compare.",
+    )
+
+
+def compares(
+    *usual_policies: str, full_feedback: bool = False
+) -> Callable[[Callable[..., "World"]], Callable[..., None]]:
+    """Turns a function that makes a world into a command that compares policies in it."""
+
+    def decorate(make_world: Callable[..., "World"]) -> Callable[..., None]:
+        @policies_option(*usual_policies)
+        @click.option(
+            "--rounds",
+            type=click.IntRange(1, 10**8),
+            help=f"Decisions in a run.  [default: {_USUAL_ROUNDS}, or a table's rows]",
+        )
+        @click.option("--runs", type=click.IntRange(2, 10**5), default=100, show_default=True)
+        @click.option(
+            "--learn-every",
+            type=click.IntRange(1),
+            default=1,
+            help="Give feedback only after so many decisions.",
+        )
+        @click.option(
+            "--full-feedback/--bandit-feedback",
+            default=full_feedback,
+            show_default=True,
+            help="What policies see: all arms' rewards, or one. Those that need all get them.",
+        )
+        @click.option(
+            "--sweep", metavar="NAME=A,B,...", callback=_sweep, help="Try a parameter's values."
+        )
+        @plot_option
+        @seed_option
+        @json_option
+        @wraps(make_world)
+        def command(
+            specs: Sequence[PolicySpec],
+            rounds: int | None,
+            sweep: Sweep | None,
+            plot: Path | None,
+            as_json: bool,
+            **options: Any,
+        ) -> None:
+            from policies.simulation.comparison import Setup
+
+            given = {x: options.pop(x) for x in ("runs", "seed", "learn_every", "full_feedback")}
+            world = make_world(**options)
+            setup = Setup(rounds or world.length or _USUAL_ROUNDS, **given)
+            groups = _scores(world, setup, _entrants(specs, sweep, world))
+            show_scores(
+                world, setup, [score for group in groups.values() for score in group], as_json
+            )
+            if plot:
+                name = click.get_current_context().info_name
+                _plot(groups, sweep, f"World: {name}, {setup.runs:,} runs", plot)
+
+        return command
+
+    return decorate
+
+
+def suited(spec: PolicySpec, world: "World") -> "Policy":
+    policy = spec.build(**world.known_parameters())
+    if policy.needs_binary_rewards and not world.binary:
+        raise click.UsageError(f"{policy.name} needs rewards of 0 or 1, and this world has others")
+    if isinstance(getattr(policy, "half_life", None), str):
+        raise click.UsageError("a simulation has no clock: give half_life as a number of decisions")
+    try:
+        policy.tables(world.problem)
+    except ValueError as error:
+        raise click.UsageError(f"{policy.name}: {error}") from None
+    return policy
+
+
+def _entrants(
+    specs: Sequence[PolicySpec], sweep: Sweep | None, world: "World"
+) -> dict[str, list[tuple[str, "Policy"]]]:
+    """For each policy that was asked for, its labelled variants: one, or one for each value."""
+    name, values = sweep or ("", [])
+    if sweep and not any(name in spec.kind.model_fields for spec in specs):
+        raise click.UsageError(f"none of these policies has a parameter {name!r} to sweep")
+    entrants: dict[str, list[tuple[str, Policy]]] = {}
+    for number, spec in enumerate(specs, 1):
+        label = f"{spec.label} ({number})" if spec.label in entrants else spec.label
+        variants = [(label, spec)]
+        if name in spec.kind.model_fields:
+            variants = [
+                (f"{label} {name}={x:g}", replace(spec, parameters=spec.parameters | {name: x}))
+                for x in values
+            ]
+        entrants[label] = [(text, suited(variant, world)) for text, variant in variants]
+    return entrants
+
+
+def _scores(
+    world: "World", setup: "Setup", entrants: dict[str, list[tuple[str, "Policy"]]]
+) -> dict[str, list["Score"]]:
+    from policies.simulation.comparison import score
+
+    if setup.runs * min(setup.learn_every, setup.rounds) * world.problem.arms > _MOST_CELLS:
+        raise click.UsageError(f"runs x arms x --learn-every may be at most {_MOST_CELLS:,}")
+    steps, done = sum(map(len, entrants.values())) * -(-setup.rounds // setup.learn_every), count(1)
+    with progress_bar("Simulating") as show_share:
+        try:
+            return {
+                label: [
+                    score(*variant, world, setup, lambda _: show_share(next(done) / steps))
+                    for variant in variants
+                ]
+                for label, variants in entrants.items()
+            }
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+
+
+def _plot(groups: dict[str, list["Score"]], sweep: Sweep | None, title: str, path: Path) -> None:
+    from service.cli.commands.simulate.plots import plot_regret, plot_sweep
+
+    if sweep:
+        plot_sweep(groups, *sweep, title, path)
+    else:
+        plot_regret([score for (score,) in groups.values()], title, path)

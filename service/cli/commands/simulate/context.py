@@ -1,0 +1,152 @@
+"""`manyarms simulate context`: how well policies learn from context."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from service.cli.arguments import seed_option
+from service.cli.commands.simulate.compare import policies_option, suited
+from service.cli.files import FILE, reading, table_options
+from service.cli.output import json_option, plural, print_json, printable, progress_bar, show, table
+from service.cli.policy_specs import PolicySpec
+from service.files.tables import Conventions
+
+if TYPE_CHECKING:
+    from policies.simulation.comparison import Setup
+    from policies.simulation.players import NewPlayer
+    from policies.simulation.worlds.base import World
+
+_MOST_ROWS = 8000
+
+
+@click.group()
+def command() -> None:
+    """Policies that learn from context, on your labelled table or in built-in worlds."""
+
+
+def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
+    runs = click.option("--runs", type=click.IntRange(2, 10**4), default=5, show_default=True)
+    return policies_option("auto", "linucb", "lints")(runs(seed_option(json_option(function))))
+
+
+@command.command("table")
+@click.argument("file", type=FILE)
+@click.option("--label", default="label", show_default=True, help="The column of right answers.")
+@click.option("--ignore", multiple=True, metavar="COLUMN", help="Not a feature. Repeatable.")
+@click.option(
+    "--text", multiple=True, metavar="COLUMN", help="Any text, even if digits. Repeatable."
+)
+@click.option(
+    "--rows",
+    type=click.IntRange(1),
+    default=_MOST_ROWS,
+    show_default=True,
+    help="At most, in a run.",
+)
+@click.option("--learn-every", type=click.IntRange(1, 10**4), default=20, show_default=True)
+@_shared_options
+@table_options
+def labelled(
+    file: str,
+    label: str,
+    ignore: Sequence[str],
+    text: Sequence[str],
+    rows: int,
+    specs: Sequence[PolicySpec],
+    as_json: bool,
+    conventions: Conventions,
+    **how: Any,
+) -> None:
+    """Count mistakes on a labelled table, shuffled anew for each run.
+
+    Each label is an arm, the other columns are the context, and only the right label pays.
+    """
+    from policies.simulation.comparison import Setup
+    from service.files.labelled_table import labelled_in
+
+    with reading(file, [label, *ignore, *text], conventions) as source:
+        world = labelled_in(source, label, ignore, text)
+    setup = Setup(min(rows, len(world.labels)), **how)
+    mistakes = _scores(world, _players(specs, world), setup, "Simulating")
+    labels = world.problem.names
+    if as_json:
+        read = {"rows": setup.rounds, "labels": labels, "context": world.kinds}
+        print_json(read | {"mistakes": mistakes})
+        return
+    click.echo(printable(f"labels: {', '.join(labels)}"))
+    for kind in dict.fromkeys(world.kinds.values()):
+        names = ", ".join(name for name, its in world.kinds.items() if its == kind)
+        click.echo(printable(f"{kind}: {names}"))
+    click.echo(f"\nMistakes in {plural(setup.rounds, 'row')} with {world.problem.arms} labels\n")
+    cells = [
+        [name, _mean(score), f"{min(score['runs']):,.0f}", f"{max(score['runs']):,.0f}"]
+        for name, score in mistakes.items()
+    ]
+    show(table(["policy", f"mean of {setup.runs} runs", "least", "most"], cells))
+
+
+@command.command()
+@click.argument("names", nargs=-1, metavar="[WORLD]...")
+@_shared_options
+def worlds(names: Sequence[str], specs: Sequence[PolicySpec], as_json: bool, **how: Any) -> None:
+    """Pseudo-regret in the built-in worlds, or in those named."""
+    from policies.auto import Auto
+    from policies.simulation.comparison import Setup
+    from policies.simulation.contextual import TRIALS, Blind
+
+    if unknown := [name for name in names if name not in TRIALS]:
+        raise click.UsageError(f"there is no world {unknown[0]!r}; choose from {', '.join(TRIALS)}")
+    scores = {}
+    for name in names or TRIALS:
+        world, rounds, learn_every = TRIALS[name]
+        players = _players(specs, world) | {"auto, told nothing": partial(Blind, Auto())}
+        scores[name] = _scores(world, players, Setup(rounds, learn_every=learn_every, **how), name)
+    if as_json:
+        print_json(scores)
+        return
+    cells = [
+        [name, f"{TRIALS[name].rounds:,}", *map(_mean, each.values())]
+        for name, each in scores.items()
+    ]
+    show(table(["world", "decisions", *players], cells))
+
+
+def _players(specs: Sequence[PolicySpec], world: "World") -> dict[str, "NewPlayer"]:
+    from policies.simulation.players import playing
+
+    policies = {spec.label: suited(spec, world) for spec in specs}
+    for policy in policies.values():
+        if policy.needs_full_feedback:
+            raise click.UsageError(f"{policy.name} needs full feedback, and here there is none")
+    return {label: playing(policy) for label, policy in policies.items()}
+
+
+def _scores(
+    world: "World", players: dict[str, "NewPlayer"], setup: "Setup", title: str
+) -> dict[str, dict[str, Any]]:
+    from policies.simulation.comparison import Curve
+    from policies.simulation.contextual import regrets
+
+    scores, played = {}, 0
+    with progress_bar(title) as show_share:
+
+        def advance(rounds: int) -> None:
+            nonlocal played
+            played += rounds
+            show_share(played / (len(players) * setup.runs * setup.rounds))
+
+        for label, player in players.items():
+            runs = regrets(world, player, setup, advance)
+            curve = Curve.of(runs[:, None])
+            scores[label] = {
+                "mean": curve.mean[0],
+                "margin": curve.margin[0],
+                "runs": runs.tolist(),
+            }
+    return scores
+
+
+def _mean(score: dict[str, Any]) -> str:
+    return f"{score['mean']:,.0f} ± {score['margin']:,.0f}"

@@ -1,0 +1,64 @@
+"""Plots of a comparison. Importing this needs matplotlib."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
+
+from policies.simulation.comparison import Score
+
+# A dollar sign in a user's file name is not the start of a formula.
+matplotlib.rcParams["text.parse_math"] = False
+
+
+def plot_regret(scores: Sequence[Score], title: str, path: Path) -> None:
+    figure, axes = _blank(title, "round", scores[0])
+    for score in scores:
+        _, curve = score.headline
+        colour = _band(axes, [0, *score.rounds], [0, *curve.mean], [0, *curve.margin], score.policy)
+        # A bound is on regret, and says nothing of the best arm of each round.
+        if score.bound and not score.pseudo_regret:
+            axes.axhline(score.bound, color=colour, linestyle="--", linewidth=1, label="its bound")
+    _save(figure, axes, path)
+
+
+def plot_sweep(
+    sweeps: dict[str, list[Score]], name: str, values: Sequence[float], title: str, path: Path
+) -> None:
+    """The final regret of each policy against a parameter. One without it has a single score."""
+    figure, axes = _blank(title, name, next(iter(sweeps.values()))[0])
+    for label, scores in sweeps.items():
+        ends = np.array([(s.headline[1].mean[-1], s.headline[1].margin[-1]) for s in scores])
+        mean, margin = np.broadcast_to(ends, (len(values), 2)).T.tolist()
+        _band(axes, values, mean, margin, label)
+    if min(values) > 0 and max(values) >= 100 * min(values):
+        axes.set_xscale("log")
+    _save(figure, axes, path)
+
+
+def _blank(title: str, across: str, example: Score) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    axes.set(title=title, xlabel=across, ylabel=f"mean {example.headline[0]}, with 95% band")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(x=0)
+    axes.grid(alpha=0.25)
+    return figure, axes
+
+
+def _band(
+    axes: Axes, across: Sequence[float], mean: list[float], margin: list[float], label: str
+) -> ColorType:
+    (line,) = axes.plot(across, mean, label=label)
+    low, high = np.subtract(mean, margin), np.add(mean, margin)
+    axes.fill_between(across, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    return line.get_color()
+
+
+def _save(figure: Figure, axes: Axes, path: Path) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,63 @@
+"""`manyarms simulate silence`"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import product
+
+import click
+
+from service.cli.arguments import seed_option
+from service.cli.commands.simulate.compare import policies_option
+from service.cli.commands.simulate.suite import built
+from service.cli.output import json_option, print_json, progress_bar, show, table
+from service.cli.policy_specs import PolicySpec
+
+_WINDOW = 0.3
+_DELAYS = (0.003, 0.06)
+"""These are shares of a run."""
+_LEARN_EVERY = 250
+
+
+@click.command()
+@policies_option("thompson")
+@click.option("--rounds", type=click.IntRange(1000, 10**6), default=100_000, show_default=True)
+@click.option("--runs", type=click.IntRange(2, 1000), default=16, show_default=True)
+@seed_option
+@json_option
+def command(specs: Sequence[PolicySpec], rounds: int, runs: int, seed: int, as_json: bool) -> None:
+    """Late feedback: weighing silence by its age, against waiting for the window to close."""
+    from policies.simulation.comparison import Setup
+    from policies.simulation.delayed import Reporting
+    from policies.simulation.suite.scores import play
+    from policies.simulation.suite.trials import MAIN
+
+    trial, setup = MAIN["clicks"], Setup(rounds, runs, seed, _LEARN_EVERY)
+    policies = [(spec.label, built(spec, {"clicks": trial})) for spec in specs]
+    cases = list(product(policies, (True, False), _DELAYS))
+    results = []
+    with progress_bar("Simulating") as show_share:
+        for (label, policy), clicks_only, delay in cases:
+            reporting = Reporting(delay * rounds, round(_WINDOW * rounds), clicks_only)
+            waiting = play(trial, reporting.waiting_for_the_window(policy), setup)
+            weighing = play(trial, reporting.weighing_silence(policy), setup)
+            results.append((label, reporting, waiting, weighing))
+            show_share(len(results) / len(cases))
+    if as_json:
+        print_json(
+            [
+                {"policy": label, **asdict(how), "waiting": asdict(old), "weighing": asdict(new)}
+                for label, how, old, new in results
+            ]
+        )
+        return
+    rows = (
+        (
+            label,
+            "clicks only" if how.clicks_only else "always",
+            f"{how.mean_delay:,.0f}",
+            *(f"{regret.mean:,.0f} ± {regret.error:,.0f}" for regret in regrets),
+        )
+        for label, how, *regrets in results
+    )
+    headings = ["policy", "reports", "mean delay", "waiting for the window", "weighing silence"]
+    show(table(headings, rows, names=2))

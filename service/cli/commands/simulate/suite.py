@@ -1,0 +1,113 @@
+"""`manyarms simulate suite`"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from service.cli.arguments import seed_option
+from service.cli.commands.simulate.compare import plot_option, policies_option, suited
+from service.cli.exits import RefusedError
+from service.cli.files import FILE, reading, table_options
+from service.cli.output import json_option, print_json, progress_bar, show, table
+from service.cli.policy_specs import PolicySpec
+from service.files.tables import Conventions
+
+if TYPE_CHECKING:
+    from policies.core.base import Policy
+    from policies.simulation.players import NewPlayer
+    from policies.simulation.suite.scores import Scores
+    from policies.simulation.suite.trials import Trial
+
+
+@click.command()
+@policies_option("thompson", "auto")
+@click.option("--peers", is_flag=True, help="Also run other libraries. Needs the bench extra.")
+@click.option("-w", "--world", "names", multiple=True, help="Only this world. Repeat it for more.")
+@click.option("--further", is_flag=True, help="The worlds that go against auto's assumptions.")
+@click.option("--upworthy", type=FILE, help="Add real headline tests from this table.")
+@click.option("--rounds", type=click.IntRange(1, 10**8), default=100_000, show_default=True)
+@click.option(
+    "--runs",
+    type=click.IntRange(2, 5000),
+    default=100,
+    show_default=True,
+    help="The slowest worlds stop at 300 or 600.",
+)
+@click.option("--learn-every", type=click.IntRange(1, 1000), default=250, show_default=True)
+@plot_option
+@seed_option
+@json_option
+@table_options
+def command(
+    specs: Sequence[PolicySpec],
+    peers: bool,
+    names: Sequence[str],
+    further: bool,
+    upworthy: str | None,
+    plot: Path | None,
+    as_json: bool,
+    conventions: Conventions,
+    **sizes: int,
+) -> None:
+    """Many kinds of world. Regret is given as a multiple of the first policy's."""
+    from policies.simulation.comparison import Setup
+    from policies.simulation.suite.scores import play_suite
+    from policies.simulation.suite.trials import FURTHER, HEADLINE_COLUMNS, MAIN, headline_trial
+
+    extra = {}
+    if upworthy:
+        with reading(upworthy, HEADLINE_COLUMNS, conventions) as rows:
+            extra["upworthy"] = headline_trial(rows)
+    known = MAIN | FURTHER | extra
+    if unknown := set(names) - set(known):
+        raise click.UsageError(f"there is no world {min(unknown)!r}; try {', '.join(known)}")
+    trials = {name: known[name] for name in names or (FURTHER if further else MAIN) | extra}
+
+    players: dict[str, Policy | NewPlayer] = {spec.label: built(spec, trials) for spec in specs}
+    if peers:
+        players |= _peers()
+    setup = Setup(sizes["rounds"], sizes["runs"], sizes["seed"], sizes["learn_every"])
+    with progress_bar("Simulating") as show_share:
+        scores = play_suite(trials, players, setup, show_share)
+    if as_json:
+        regrets = {label: {w: asdict(r) for w, r in own.items()} for label, own in scores.items()}
+        print_json(sizes | {"regret": regrets})
+    else:
+        _report(scores)
+    if plot:
+        from service.cli.commands.simulate.suite_plot import plot_suite
+
+        plot_suite(scores, specs[0].label, plot)
+
+
+def built(spec: PolicySpec, trials: dict[str, "Trial"]) -> "Policy":
+    policy, *_ = [suited(spec, trial.world) for trial in trials.values()]
+    if policy.needs_full_feedback:
+        raise click.UsageError(f"{policy.name} needs full feedback, and the suite gives none")
+    return policy
+
+
+def _peers() -> dict[str, "NewPlayer"]:
+    try:
+        from policies.simulation.suite.peers import PEERS
+    except ModuleNotFoundError as error:
+        raise RefusedError(f"--peers needs {error.name}: pip install '.[bench]'") from None
+    return PEERS
+
+
+def _report(scores: "Scores") -> None:
+    from policies.simulation.suite.scores import ratios
+
+    (first, baseline), *others = scores.items()
+    columns = {
+        "world": [*baseline, "overall"],
+        first: [*(f"{r.mean:,.1f} ± {r.error:,.1f}" for r in baseline.values()), ""],
+    }
+    for label, own in others:
+        columns[label] = [f"{mean:.2f} ({p95:.2f})" for mean, p95 in ratios(own, baseline).values()]
+    click.echo(f"The mean pseudo-regret of {first} ± its standard error. For the others, their")
+    click.echo("mean (and 95th percentile) as a multiple of its. Overall is the geometric mean.\n")
+    show(table(list(columns), zip(*columns.values(), strict=True)))

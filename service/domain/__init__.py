@@ -1,0 +1,1 @@
+"""Definitions, requests and the rules of an outcome. No I/O."""

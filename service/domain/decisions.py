@@ -1,0 +1,121 @@
+"""The bodies of /choose and /feedback."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Any, Literal, NotRequired, Required, TypeVar
+
+from pydantic import Field, PlainValidator, with_config
+from typing_extensions import TypedDict
+
+from service.domain import limits
+from service.domain.errors import ProblemDetails
+from service.domain.parsing import Flag, Model, Name, Number
+from service.domain.times import parse_moment
+
+T = TypeVar("T", bound=type)
+_TIME_TYPES = (str, int, float)
+
+
+def _request(example: dict[str, Any]) -> Callable[[T], T]:
+    """Requests are validated into dicts, at a third of the cost of making a model of each."""
+    return with_config(Model.model_config | {"json_schema_extra": {"examples": [example]}})
+
+
+@_request({"experiment": "banner"})
+class ChooseRequest(TypedDict, total=False):
+    experiment: Required[Name]
+    unit: Name | None
+    """The user or session. Required when the experiment is sticky."""
+    context: dict[str, Any] | None
+    """Values of declared features. A missing or null one is neutral."""
+    eligible: Annotated[list[Name], Field(max_length=limits.ARMS, fail_fast=True)] | None
+    """Choose among these arms only."""
+    count: Annotated[int, Field(strict=True, ge=1, le=limits.SLATE)] | None
+    """Return a ranked slate of up to this many distinct arms."""
+    request_id: Name | None
+    """For 10 minutes, a retry with this id gets the same decision."""
+    force: Name | None
+    """Serve this arm, and learn nothing."""
+
+
+class Slot(TypedDict):
+    decision_id: str | None
+    arm: str
+    probability: float
+    reason: Literal["policy", "holdout", "sticky", "forced", "fallback"]
+    payload: Any
+    price: NotRequired[float]
+
+
+class Decision(Slot):
+    expires_at: NotRequired[str]
+    slate: NotRequired[list[Slot]]
+    unknown: NotRequired[list[str]]
+
+
+def _zoned(time: object) -> datetime:
+    moment = parse_moment(str(time)) if isinstance(time, _TIME_TYPES) else None
+    if moment is None or moment.tzinfo is None:
+        raise ValueError("should be a time with its zone, such as 2027-01-31T14:30:00Z")
+    return moment
+
+
+Time = Annotated[datetime, PlainValidator(_zoned, json_schema_input_type=str | float)]
+
+
+@_request({"decision_id": "from /choose", "reward": 1})
+class FeedbackRequest(TypedDict, total=False):
+    """Names a decision by `decision_id`, or by `experiment`, `unit` and `event_id`."""
+
+    decision_id: str | None
+    """Null is a fallback's, and is ignored. For feedback by unit, leave it out."""
+    reward: Number | None
+    rewards: Annotated[dict[Name, Number], Field(max_length=2 * limits.ARMS)] | None
+    """Full feedback: what each eligible arm would have paid."""
+    shown: Flag | None
+    event_id: Name | None
+    """Tells events apart under `sum` and `max`."""
+    time: Time | None
+    """When it happened, with its zone: 2027-01-31T14:30:00Z. The window is judged by this."""
+    experiment: Name | None
+    unit: Name | None
+    arm: Name | None
+    """With `unit`, the slot of a slate."""
+
+
+Status = Literal["applied", "duplicate", "late", "stale", "ignored"]
+
+
+class Receipt(TypedDict):
+    status: Status
+
+
+class Failure(TypedDict):
+    error: ProblemDetails
+
+
+_BATCH = Field(max_length=limits.BATCH_ITEMS, fail_fast=True)
+
+
+@_request({"requests": [{"experiment": "banner"}]})
+class ChooseBatch(TypedDict):
+    requests: Annotated[list[ChooseRequest], _BATCH]
+
+
+@_request({"requests": [{"decision_id": None, "reward": 1}]})
+class FeedbackBatch(TypedDict):
+    requests: Annotated[list[FeedbackRequest], _BATCH]
+
+
+class AnyBatch(Model):
+    """A batch whose items are then validated one by one, so that the valid ones go through."""
+
+    requests: Annotated[list[Any], _BATCH]
+
+
+class Decisions(TypedDict):
+    results: list[Decision | Failure]
+
+
+class Receipts(TypedDict):
+    results: list[Receipt | Failure]

@@ -1,0 +1,234 @@
+"""An experiment as its owner defines it. Once validated, every default is filled in."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import to_json
+
+from policies.core.base import Policy
+from policies.core.durations import Seconds
+from policies.core.registry import policy_named
+from service.domain import limits
+from service.domain.parsing import Amount, Flag, Model, Name, Number, refusal, suggestion
+
+_DAY = 86_400.0
+_NARROWEST_RANGE = 1e-12
+
+
+class Prior(Model):
+    """A warm start, worth `count` observations."""
+
+    count: Annotated[Amount, Field(ge=0)]
+    mean: Amount
+
+
+def _finite_json(payload: JsonValue) -> JsonValue:
+    if to_json(payload, inf_nan_mode="null") != to_json(payload, inf_nan_mode="constants"):
+        raise ValueError("holds a number that is not finite")
+    return payload
+
+
+class ArmChange(Model):
+    """Fields to change. The others stay as they are."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"paused": True}]})
+
+    payload: Annotated[Any, AfterValidator(_finite_json)] = None
+    """Any JSON, returned with the decision."""
+    price: Annotated[Amount, Field(ge=0)] | None = None
+    unit_cost: Amount | None = None
+    features: Annotated[dict[Name, Number], Field(max_length=limits.ARM_FEATURES)] | None = None
+    """Numbers that describe the arm, for policies that use context."""
+    prior: Prior | None = None
+    paused: Flag = False
+
+
+class Arm(ArmChange):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "green", "price": 19}]})
+
+    name: Name
+
+    @property
+    def margin(self) -> float:
+        return 1.0 if self.price is None else self.price - (self.unit_cost or 0.0)
+
+
+def _named(arm: object) -> object:
+    return arm if isinstance(arm, dict | Arm) else {"name": arm}
+
+
+Arms = Annotated[
+    list[Annotated[Arm, BeforeValidator(_named, json_schema_input_type=Arm | Name | float)]],
+    Field(min_length=1, max_length=limits.ARMS),
+]
+
+
+class ArmList(Model):
+    """The new arms. A bare list is taken too."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"arms": ["red", "blue"]}]})
+
+    arms: Arms
+
+    @model_validator(mode="before")
+    @classmethod
+    def _wrap(cls, body: object) -> object:
+        return {"arms": body} if isinstance(body, list) else body
+
+
+class Reward(Model):
+    min: Amount = 0.0
+    max: Amount = 1.0
+    goal: Literal["maximize", "minimize"] = "maximize"
+    window: Annotated[Seconds, Field(ge=0.001)] = 3600.0
+    """How long feedback is awaited."""
+    default: Amount | None = None
+    """What silence counts as: 0 if in range, else `min`; `max` for costs. Null: nothing."""
+    aggregate: Literal["first", "sum", "max"] = "first"
+    clip: Flag = False
+    """Clip a value to the range instead of refusing it."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.max - self.min < _NARROWEST_RANGE:
+            raise ValueError(
+                f"min ({self.min:g}) must be less than max ({self.max:g}), "
+                f"by {_NARROWEST_RANGE:g} or more"
+            )
+        if "default" not in self.model_fields_set:
+            usual = 0.0 if self.holds(0.0) else self.min
+            self.default = self.max if self.goal == "minimize" else usual
+        if self.default is not None and not self.holds(self.default):
+            raise ValueError(f"default ({self.default:g}) must be from min to max, or null")
+        return self
+
+    def holds(self, value: float) -> bool:
+        return self.min <= value <= self.max
+
+
+def _policy(given: object) -> Policy:
+    if isinstance(given, Policy):
+        return given
+    parameters = dict(given) if isinstance(given, dict) else {"name": given}
+    name = parameters.pop("name", "auto")
+    if not isinstance(name, str):
+        raise ValueError('should be a name, or an object such as {"name": "exp3", "gamma": 0.1}')
+    policy = policy_named(name[: limits.NAME_LENGTH])
+    try:
+        return policy.model_validate(parameters)
+    except ValidationError as error:
+        raise ValueError(str(refusal(policy, error))) from None
+
+
+def _policy_json(policy: Policy) -> dict[str, Any]:
+    return {"name": policy.name} | policy.model_dump(mode="json", exclude_none=True)
+
+
+Feature = list[Name] | Literal["category", "number"]
+
+
+class _Values(Model):
+    values: Annotated[list[Name], Field(min_length=1, max_length=limits.CONTEXT_DIMENSIONS)]
+
+
+def _feature(given: object) -> object:
+    if isinstance(given, list):
+        texts = [str(value).lower() if isinstance(value, bool) else value for value in given]
+        try:
+            return list(dict.fromkeys(_Values.model_validate({"values": texts}).values))
+        except ValidationError as error:
+            raise ValueError(str(refusal(_Values, error))) from None
+    if given not in ("category", "number"):
+        raise ValueError('should be "number", "category" or a list of values')
+    return given
+
+
+class Definition(Model):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"arms": ["red", "green"]}]})
+
+    arms: Arms
+    policy: Annotated[
+        Policy,
+        PlainValidator(_policy, json_schema_input_type=str | dict[str, Any]),
+        PlainSerializer(_policy_json),
+    ] = Field(default_factory=lambda: _policy("auto"))
+    """A name, or an object with `name` and parameters. See GET /policies."""
+    context: dict[Name, Annotated[Feature, BeforeValidator(_feature)]] = Field(default_factory=dict)
+    """The features that /choose may send."""
+    reward: Reward = Field(default_factory=Reward)
+    sticky: Seconds = 0.0
+    """How long a unit keeps its decision: 24h with prices, else 0."""
+    control: Name | None = None
+    holdout: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    """The share of traffic that gets the control, or an even split without one."""
+    explore: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    """The share of traffic that is spread evenly, whatever the policy says."""
+    confirm: Flag = False
+    """A decision counts only once it is reported shown, or rewarded."""
+    retention: Seconds = 7 * _DAY
+    """How long the log is kept once a window has closed."""
+    lost: list[str] = Field(default_factory=list, exclude=True)
+    """Ignored, so that the answer to a change can be sent back as it is."""
+
+    @property
+    def priced(self) -> bool:
+        return self.arms[0].price is not None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_arms()
+        if "sticky" not in self.model_fields_set and self.priced:
+            self.sticky = _DAY
+        if self.holdout + self.explore > 1 + 1e-12:
+            raise ValueError("holdout and explore are shares of traffic; they may add up to 1")
+        if self.priced and self.reward.goal == "minimize":
+            raise ValueError("reward.goal: with prices the reward is a quantity sold; use maximize")
+        if self.policy.needs_full_feedback and self.reward.aggregate != "first":
+            raise ValueError(
+                f"reward.aggregate: {self.policy.name} takes one set of rewards for a decision; "
+                "use first"
+            )
+        size = sum(len(kind) if isinstance(kind, list) else 1 for kind in self.context.values())
+        if size > limits.CONTEXT_DIMENSIONS:
+            raise ValueError(
+                f"context: {size} dimensions is over the limit of {limits.CONTEXT_DIMENSIONS}; "
+                'a list counts each value, so declare a long one as "category"'
+            )
+        return self
+
+    def _check_arms(self) -> None:
+        names = [arm.name for arm in self.arms]
+        name, count = Counter(names).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"arms: {name!r} is listed {count} times; names must differ")
+        if self.control is not None and self.control not in names:
+            raise ValueError(
+                f"control: {self.control!r} is not one of the arms{suggestion(self.control, names)}"
+            )
+        for index, arm in enumerate(self.arms):
+            if (arm.price is not None) != self.priced:
+                raise ValueError(f"arms[{index}].price: all arms have a price, or none has")
+            if arm.unit_cost is not None and arm.price is None:
+                raise ValueError(f"arms[{index}].unit_cost: needs a price")
+            if arm.prior and not self.reward.holds(arm.prior.mean):
+                raise ValueError(f"arms[{index}].prior.mean: must be from reward.min to reward.max")
+        if len({name for arm in self.arms for name in arm.features or ()}) > limits.ARM_FEATURES:
+            raise ValueError(f"arms: over the limit of {limits.ARM_FEATURES} different features")
+
+
+class Changed(Definition):
+    """A definition as stored, in answer to a change."""
+
+    lost: list[str] = Field(default_factory=list)
+    """What the experiment no longer knows. It is there only when the change loses something."""

@@ -1,0 +1,46 @@
+"""The body of an import: past counts or logs."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from service.domain import limits
+from service.domain.parsing import Amount, Model, Name, Number
+
+
+def _slot(given: object) -> object:
+    """Tables often hold a whole number as 2.0, and a missing one as null."""
+    if isinstance(given, bool | str):
+        raise ValueError("should be a whole number, such as 2, without quotes")
+    return 1 if given is None else given
+
+
+class ImportRow(Model):
+    arm: Name
+    count: Annotated[Amount, Field(ge=0)] = 1.0
+    reward_sum: Number
+    reward_squares: Annotated[Number, Field(ge=0)] | None = None
+    """The sum of the squared rewards, if known."""
+    context: dict[str, Any] | None = None
+    position: Annotated[int, Field(ge=1, le=limits.SLATE), BeforeValidator(_slot)] = 1
+    """The slot of a slate, from 1."""
+
+
+class Import(Model):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"import_id": "june", "rows": [{"arm": "red", "count": 200, "reward_sum": 9}]}
+            ]
+        }
+    )
+
+    import_id: Name
+    """An import counts once, however often it is sent. The same id with other rows is a 409."""
+    rows: Annotated[list[ImportRow], Field(max_length=limits.IMPORT_ROWS)]
+
+
+class ImportReceipt(TypedDict):
+    status: Literal["applied", "duplicate"]
+    observations: float

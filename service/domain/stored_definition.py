@@ -1,0 +1,137 @@
+"""An experiment's stored design: its definition, and every arm that it still remembers."""
+
+import msgpack
+from pydantic import BaseModel, Field
+
+from policies.core.problem import Resolution
+from service.domain import limits
+from service.domain.definition import Arm, Definition
+from service.domain.errors import ResetRequired
+from service.store.format.records import RANGES
+
+_FEWEST_REMEMBERED = 1_000
+_MOST_TOGGLES = 32
+
+
+class Member(BaseModel):
+    id: int
+    """Never issued again within an epoch."""
+    toggles: list[int] = Field(default_factory=list)
+    """The versions at which the arm became available, then unavailable, and so on."""
+    removed: tuple[Arm, int] | None = None
+    """The arm as it was, and when it went."""
+    open_until: int = 0
+    """`Design.open_until` of the version that removed it."""
+
+    def available_at(self, version: int) -> bool:
+        return sum(toggle <= version for toggle in self.toggles) % 2 == 1
+
+
+class Design(BaseModel):
+    name: str
+    version: int
+    definition: Definition
+    members: dict[str, Member]
+    """By arm name, in order of id. Each has a row in the state."""
+    next_id: int
+    ranges: dict[int, tuple[float, float]] = Field(default_factory=dict)
+    """The last few reward ranges, the current one last. A total that was held in one is taken
+    back as it was counted, though the range has changed since."""
+    resolution: Resolution | None = None
+    """Of what context has taught. It outlasts the number of arms that it was chosen for."""
+    described: bool = False
+    """Arms have had features, so the model that uses them stays though the last of those goes."""
+    open_until: int = 0
+    """When the windows of all earlier versions' decisions have closed. They may be the longer."""
+
+    @classmethod
+    def first(cls, name: str, definition: Definition, version: int = 1) -> "Design":
+        empty = cls(name=name, version=version - 1, definition=definition, members={}, next_id=0)
+        return empty.revised(definition, now=0)
+
+    def revised(self, definition: Definition, now: int, crowded: bool = False) -> "Design":
+        """The next version. Raises ResetRequired if what was learned would lose its meaning.
+
+        If `crowded`, it remembers only the removed arms that may still get feedback.
+        """
+        was = self.arms()
+        _check_keeps_meaning(self.definition, was, definition)
+        version, next_id = self.version + 1, self.next_id
+        listed = {arm.name: arm for arm in definition.arms}
+        wait = round(1000 * (self.definition.sticky + self.definition.reward.window))
+        open_until, members = max(self.open_until, now + wait), {}
+        for name in self.members | listed:
+            if (member := self.members.get(name)) is None:
+                member, next_id = Member(id=next_id), next_id + 1
+            toggles = member.toggles
+            if (name in listed and not listed[name].paused) != (len(toggles) % 2 == 1):
+                toggles = [*toggles[2 if len(toggles) >= _MOST_TOGGLES else 0 :], version]
+            removed = None if name in listed else member.removed or (was[name], now)
+            until = open_until if removed else 0
+            if member.removed and removed:
+                # Format 1 has only the time of the removal.
+                until = member.open_until or removed[1] + wait
+            members[name] = Member(id=member.id, toggles=toggles, removed=removed, open_until=until)
+        for name in _forgotten(members, now, crowded):
+            del members[name]
+        ranges, bounds = dict(self.ranges), (definition.reward.min, definition.reward.max)
+        if ranges.get(last := next(reversed(ranges), 0)) != bounds:
+            ranges.pop(last % RANGES + 1, None)
+            ranges[last % RANGES + 1] = bounds
+        changed = {"version": version, "definition": definition, "members": members}
+        changed |= {"next_id": next_id, "ranges": ranges, "open_until": open_until}
+        return self.model_copy(update=changed)
+
+    def arms(self) -> dict[str, Arm]:
+        """Every member's arm, listed or removed, in the order of their rows."""
+        listed = {arm.name: arm for arm in self.definition.arms}
+        return {
+            name: member.removed[0] if member.removed else listed[name]
+            for name, member in self.members.items()
+        }
+
+    def issued_since(self, next_id: int) -> list[tuple[int, bytes]]:
+        """The names of new ids, which the log needs for longer than an arm is remembered."""
+        return [
+            (member.id, msgpack.packb(name))
+            for name, member in self.members.items()
+            if member.id >= next_id
+        ]
+
+
+def _forgotten(members: dict[str, Member], now: int, crowded: bool) -> list[str]:
+    """Removed arms cost time and memory, so a catalogue that keeps changing lets the oldest go."""
+    removed = sorted((each.removed[1], name) for name, each in members.items() if each.removed)
+    remembered = 0 if crowded else max(_FEWEST_REMEMBERED, 2 * (len(members) - len(removed)))
+    spare = len(removed) - remembered
+    return [
+        name
+        for index, (_, name) in enumerate(removed[: max(spare, 0)])
+        if members[name].open_until < now or len(removed) - index > 2 * limits.ARMS
+    ]
+
+
+def _check_keeps_meaning(old: Definition, arms: dict[str, Arm], new: Definition) -> None:
+    changes = []
+    if old.reward.goal != new.reward.goal:
+        changes.append("reward.goal")
+    if _features(old) != _features(new):
+        changes.append("context")
+    if old.priced != new.priced:
+        changes.append("whether arms have prices")
+    else:
+        repriced = (a.name for a in new.arms if a.name in arms and arms[a.name].price != a.price)
+        if (name := next(repriced, None)) is not None:
+            changes.append(f"the price of arm {name!r} (a new price can be a new arm)")
+    if changes:
+        raise ResetRequired(
+            f"What was learned cannot be kept when this changes: {', '.join(changes)}. "
+            "Add ?reset=true to start afresh."
+        )
+
+
+def _features(definition: Definition) -> dict[str, object]:
+    return {
+        name: set(kind) if isinstance(kind, list) else kind
+        for name, kind in definition.context.items()
+    }

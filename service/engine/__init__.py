@@ -1,1 +1,0 @@
-"""Makes decisions and counts rewards, between the HTTP routes and the store."""

@@ -1,0 +1,186 @@
+"""Turns a table of past counts, or a log of past decisions, into rows for the import endpoint."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from service.cli.output import plural
+from service.domain import limits
+from service.files.decision_log import (
+    LABELS,
+    SHARED_FIELDS,
+    DecisionLog,
+    Rules,
+    columns_of,
+    is_export,
+)
+from service.files.import_context import ContextReader
+from service.files.tables import Row, Table, TableError, remembering
+
+FIELDS = (*SHARED_FIELDS, "count", "reward_sum", "reward_mean", "reward_squares", "experiment")
+_OUTCOMES = ("reward", "reward_sum", "reward_mean")
+_ROUNDING = 1e-9
+_NO_CONTEXT: tuple[dict[str, Any], dict[str, Any]] = ({}, {})
+
+_Details = tuple[str, dict[str, Any] | None, dict[str, Any], dict[str, Any]]
+"""The arm, its totals unless the table is a log, and the context as written and its corrections."""
+
+
+class History:
+    """Checks each row against the definition, so that a fault is reported with its line."""
+
+    def __init__(
+        self, table: Table, definition: Mapping[str, Any], rules: Rules, skip_unknown: bool
+    ) -> None:
+        self._table, self._skip_unknown = table, skip_unknown
+        self._reward, self._renamed = definition["reward"], rules.renamed
+        self._arms = table.known_names(
+            (arm["name"] for arm in definition["arms"]), "exact" if is_export(table) else None
+        )
+        features: dict[str, Any] = definition.get("context") or {}
+        if strangers := rules.renamed.keys() - {*FIELDS, *features}:
+            known = ", ".join([*FIELDS, *features])
+            raise TableError(table.source, None, f"--column takes {known}; not {min(strangers)!r}")
+        # A feature may have one of the labels' names. An export keeps its features in `context`.
+        flat = [name for name in features if name in rules.renamed or not is_export(table)]
+        fields = [name for name in FIELDS if name not in (*LABELS, "time") or name not in flat]
+        self._columns = columns_of(table, fields, rules.renamed)
+        self._arm_of = remembering([self._columns["arm"]], self._arm)
+        self._outcome = self._find_outcome()
+        if self._outcome != "reward":
+            self._columns.pop("reward", None)
+        self._contexts = features and ContextReader(
+            table, features, columns_of(table, flat, rules.renamed), self._columns.get("context")
+        )
+        rules = replace(rules, default=self._reward["default"], keep_repeats=True)
+        self.log = DecisionLog[_Details](table, self._columns, rules)
+        self.rows = 0
+        self.counts: Counter[str] = Counter()
+        self.reward_sums: dict[str, float] = {}
+
+    def read(self) -> None:
+        self.log.read(self._details)
+        if self._contexts:
+            self._contexts.finish()
+
+    def entries(self) -> Iterator[dict[str, Any]]:
+        for entry in self._grouped(self._counted()):
+            arm = entry["arm"]
+            self.counts[arm] += entry["count"]
+            self.reward_sums[arm] = self.reward_sums.get(arm, 0.0) + entry["reward_sum"]
+            yield entry
+
+    def former_entries(self) -> Iterator[dict[str, Any]]:
+        """What version 0.1.0 sent for the same file, which the service may have on record."""
+        return self._grouped(
+            (position, reward, (arm, totals, context, {}))
+            for position, reward, (arm, totals, context, _) in self.log.unfiltered()
+        )
+
+    def _counted(self) -> Iterator[tuple[int, float | None, _Details]]:
+        for record in self.log:
+            self.rows += 1
+            if self._contexts and not (record[2][2] or record[2][3]):
+                self.log.notes["without any context feature"] += 1
+            yield record
+
+    def _grouped(
+        self, records: Iterable[tuple[int, float | None, _Details]]
+    ) -> Iterator[dict[str, Any]]:
+        low, high = self._reward["min"], self._reward["max"]
+        sums: dict[tuple[str, int], list[float]] = {}
+        for position, reward, (arm, totals, context, corrected) in records:
+            # Far down a slate, the service has one estimate for all slots.
+            slot = position if position < limits.SLATE else limits.SLATE
+            if totals is None:
+                assert reward is not None
+                if not low <= reward <= high:
+                    reward = float(min(max(reward, low), high))
+                if not self._contexts:
+                    # Without context, three sums say all that a log does, and fit in one call.
+                    if (cell := sums.get((arm, slot))) is None:
+                        cell = sums[arm, slot] = [0, 0.0, 0.0]
+                    cell[0] += 1
+                    cell[1] += reward
+                    cell[2] += reward * reward
+                    continue
+                totals = {"count": 1, "reward_sum": reward}
+            if self._contexts:
+                totals["context"] = context | corrected if corrected else context
+            yield _entry(arm, slot, totals)
+        for (arm, slot), (count, total, squares) in sums.items():
+            yield _entry(
+                arm, slot, {"count": count, "reward_sum": total, "reward_squares": squares}
+            )
+
+    def _find_outcome(self) -> str:
+        found = [field for field in _OUTCOMES if self._renamed.get(field)]
+        found = found or [field for field in _OUTCOMES if field in self._columns]
+        if not found:
+            cause = (
+                "no column holds rewards. A log has `reward`; totals have `count` and `reward_sum`."
+                " Name yours like --column count=impressions --column reward_sum=clicks."
+                f" Found {', '.join(map(repr, self._table.columns[:40]))}"
+            )
+        elif found[0] == "reward" and "count" in self._columns:
+            reward = self._columns["reward"]
+            cause = (
+                f"beside a count, {reward!r} could be a sum or a mean; pass "
+                f"--column reward_sum={reward} or --column reward_mean={reward}"
+            )
+        elif found[0] != "reward" and "count" not in self._columns:
+            cause = f"{found[0]} needs a `count` column; name yours like --column count=impressions"
+        else:
+            return found[0]
+        raise TableError(self._table.source, None, cause)
+
+    def _details(self, row: Row, reward: float | None) -> _Details | str:
+        if (arm := self._arm_of(row)) is None:
+            return "skipped: of an unknown arm"
+        totals = None if self._outcome == "reward" else self._totals(row)
+        if isinstance(totals, str):
+            return totals
+        rules = self._reward
+        if not (reward is None or rules["min"] <= reward <= rules["max"] or rules["clip"]):
+            raise row.error(f"the reward {reward:g} is outside {self._range()}")
+        context, corrected = self._contexts.read(row) if self._contexts else _NO_CONTEXT
+        return arm, totals, context, corrected
+
+    def _arm(self, row: Row) -> str | None:
+        text = row.text(self._columns["arm"])
+        arm = row.name("the arm", text, self._arms.find)
+        if arm is None and not self._skip_unknown:
+            near = self._arms.suggestion(text)
+            raise row.error(f"the experiment has no arm {text!r}{near}; add it, or --skip-unknown")
+        return arm
+
+    def _totals(self, row: Row) -> dict[str, Any] | str:
+        count = row.integer(self._columns["count"])
+        if count < 0:
+            raise row.error(f"the count {count} is negative")
+        if count == 0 and not row.optional_number(self._columns[self._outcome]):
+            return "skipped: with a count of 0"
+        total = row.number(self._columns[self._outcome])
+        total *= count if self._outcome == "reward_mean" else 1
+        slack = _ROUNDING * abs(total)
+        low, high = count * self._reward["min"], count * self._reward["max"]
+        if not (count and low - slack <= total <= high + slack):
+            raise row.error(
+                f"{plural(count, 'reward')} in {self._range()} cannot add up to {total:g}"
+            )
+        entry = {"count": count, "reward_sum": float(min(max(total, low), high))}
+        if "reward_squares" in self._columns:
+            squares = row.optional_number(self._columns["reward_squares"])
+            if squares is not None:
+                if squares < total * total / count * (1 - 1e-6):
+                    raise row.error(f"reward_squares {squares:g} is too small for that sum")
+                entry["reward_squares"] = squares
+        return entry
+
+    def _range(self) -> str:
+        return f"the experiment's range of {self._reward['min']:g} to {self._reward['max']:g}"
+
+
+def _entry(arm: str, slot: int, totals: dict[str, Any]) -> dict[str, Any]:
+    return {"arm": arm, **totals} if slot == 1 else {"arm": arm, **totals, "position": slot}

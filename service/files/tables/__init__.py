@@ -1,0 +1,41 @@
+"""The one reader of users' tables: CSV, TSV or JSON Lines, gzipped or not, from a file or stdin.
+
+    with open_table(path, required=["arm", "reward"]) as table:
+        for row in table:
+            arm, reward = row.text("arm"), row.number("reward")
+
+Rows stream. Whatever cannot be read with certainty is a `TableError` with the line and the cause.
+"""
+
+from service.files.tables.cells import (
+    MISSING,
+    AmbiguousError,
+    Conventions,
+    WrittenNumber,
+    parse_time,
+    text_of,
+)
+from service.files.tables.layout import column_key
+from service.files.tables.names import FoundNames, KnownNames, tidy
+from service.files.tables.row import Row, remembering
+from service.files.tables.table import Table, open_table
+from service.files.tables.text import TableError, open_text
+
+__all__ = [
+    "MISSING",
+    "AmbiguousError",
+    "Conventions",
+    "FoundNames",
+    "KnownNames",
+    "Row",
+    "Table",
+    "TableError",
+    "WrittenNumber",
+    "column_key",
+    "open_table",
+    "open_text",
+    "parse_time",
+    "remembering",
+    "text_of",
+    "tidy",
+]

@@ -1,0 +1,134 @@
+"""Numbers and times as people spell them.
+
+`1,234` and `01/02/2027` each have two readings. A parser is told which convention holds, or
+None, and raises `AmbiguousError` when that matters.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from service.domain.times import DateOrderError, date_orders, parse_moment
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
+"""How programs write an absent number or time, in lower case."""
+
+_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_NUMBER_SIGNS = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
+_NUMBERS = {
+    mark: re.compile(
+        rf"[+-]?(?P<whole>\d*|[1-9]\d{{0,2}}([{group} '])\d{{3}}(?:\2\d{{3}})*)"
+        rf"(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the user says about a file. None: go by the other values in the column."""
+
+    decimal: str | None = None
+    """The decimal mark: "." or ","."""
+    dates: str | None = None
+    """The order in dates such as 01/02/2027: "dmy" or "mdy"."""
+    encoding: str = "utf-8-sig"
+    names: str | None = None
+    """Whether `red` and `Red` are one name, "loose", or two, "exact"."""
+
+
+class AmbiguousError(ValueError):
+    """The text has two readings."""
+
+
+class WrittenNumber(float):
+    """A number that remembers its spelling, for where it is a name: 1.10 is not 1.1."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def text_of(value: object) -> str:
+    """A JSON value as a name: spelled as it was in the file."""
+    return ("true" if value else "false") if isinstance(value, bool) else str(value)
+
+
+def _number_readings(text: str) -> dict[str, float]:
+    text = text.translate(_NUMBER_SIGNS)
+    readings = {}
+    for mark, pattern in _NUMBERS.items():
+        if match := pattern.fullmatch(text):
+            ungrouped = text.replace(match[2], "") if match[2] else text
+            with suppress(ValueError):  # a sign or a mark with no digits
+                readings[mark] = float(ungrouped.replace(mark, "."))
+    return readings
+
+
+def parse_number(text: str, decimal: str | None = None) -> float:
+    if decimal == "." and "_" not in text:
+        try:  # the usual case, and several times quicker than the patterns
+            if math.isfinite(number := float(text)):
+                return number
+        except ValueError:
+            pass
+    if text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
+    readings = _number_readings(text)
+    if not readings:
+        raise ValueError("is not a number; write digits only, with no unit, currency or %")
+    if decimal is None and len(set(readings.values())) > 1:
+        low, high = sorted(readings.values())
+        raise AmbiguousError(f"could be {low:g} or {high:g}; pass --decimal . or --decimal ,")
+    if decimal is not None and decimal not in readings:
+        raise ValueError(f"is not a number in a column whose decimal mark is '{decimal}'")
+    number = readings[decimal or next(iter(readings))]
+    if not math.isfinite(number):
+        raise ValueError("is too large")
+    return number
+
+
+def parse_time(text: str, dates: str | None = None) -> float:
+    """Seconds since 1970. A time without a zone is in UTC."""
+    try:  # as exports write it, and several times quicker than the patterns
+        if text[-1:] == "Z" and text[10:11] == "T":
+            return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        pass
+    try:
+        moment = parse_moment(text, dates)
+    except DateOrderError as error:
+        raise AmbiguousError(f"{error}; pass --dates dmy or mdy") from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def decimal_mark_of(texts: Iterable[str]) -> str | None:
+    """The mark of the first value that can be read in only one way."""
+    return _first_certain(texts, _number_readings)
+
+
+def whole_number_mark_of(texts: Iterable[str]) -> str | None:
+    """The same for counts, where 1,200 cannot be 1.2."""
+    return _first_certain(
+        texts,
+        lambda text: [mark for mark, value in _number_readings(text).items() if value.is_integer()],
+    )
+
+
+def date_order_of(texts: Iterable[str]) -> str | None:
+    return _first_certain(texts, date_orders)
+
+
+def _first_certain(texts: Iterable[str], ways: Callable[[str], Iterable[str]]) -> str | None:
+    return next((found[0] for text in texts if len(found := list(ways(text))) == 1), None)

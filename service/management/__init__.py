@@ -1,0 +1,1 @@
+"""Defining, importing, backing up and restoring experiments, and background upkeep."""

@@ -1,0 +1,189 @@
+"""What a worker does unasked: watch Redis, keep definitions at hand, void, and trim the log."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import islice
+
+from service.domain.errors import ServiceError, Unavailable
+from service.management.retention import Retention
+from service.serving.commit_queue import Lane
+from service.serving.committer import Doubt
+from service.serving.engine import LANES_AT_ONCE, Engine
+from service.store.connections.conditions import Condition
+from service.store.connections.node import Node
+from service.store.format.digests import chunk_digest
+from service.store.format.keys import REGISTRY_SLOT, Keys, key_of
+from service.store.store import Refused
+
+log = logging.getLogger(__name__)
+
+_CALM_SECONDS, _ALERT_SECONDS = 0.5, 0.05
+_SYNC_SECONDS = 5.0
+_RELIST_SECONDS = 10.0
+_PARTING_SECONDS = 1.0
+_STARTING_SECONDS = 10.0
+_SLOW_LOAD_SECONDS = 1.0
+_SWEPT_AT_ONCE = 50
+_MARKED_AT_ONCE = 2_000
+_LOG_CHUNKS = 256
+
+
+class Housekeeping:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._store = engine, engine.store
+        self._retention = Retention(engine)
+        self._watchers: dict[Node, asyncio.Task[None]] = {}
+        self._chores: list[asyncio.Task[None]] = []
+        self._stamp = 0.0
+        self._unloaded: dict[str, int] = {}
+        """Experiments that have changed since they were read, each with its slot."""
+        self._unswept: list[Lane] = []
+        self._started, self._loaded = time.monotonic(), asyncio.Event()
+
+    async def start(self) -> None:
+        """Returns once the experiments are loaded, so that /choose can fall back from then on.
+
+        If that takes long, the worker serves meanwhile, and loads first what requests ask for.
+        """
+        topology, health = self._store.topology, self._engine.health
+        await topology.discover()
+        inspections = [node.inspect() for node in topology.nodes]
+        await asyncio.gather(*inspections, return_exceptions=True)
+        topology.on_change = health.log_changes
+        chores = topology.refresh, self._watch, self._load_changed, self._void, self._sweep
+        self._chores = [asyncio.create_task(repeat(chore)) for chore in chores]
+        self._chores.append(asyncio.create_task(repeat(self._relist, lambda: _RELIST_SECONDS)))
+        self._chores.append(asyncio.create_task(repeat(self._retention.make_room, self._pause)))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._loaded.wait(), _STARTING_SECONDS)
+        await self._watch()
+
+    async def stop(self) -> None:
+        for task in (*self._chores, *self._watchers.values()):
+            task.cancel()
+        # A commit in doubt may land a moment later, and nobody else knows to void it.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                while await self._void():  # noqa: ASYNC110
+                    await asyncio.sleep(_ALERT_SECONDS)
+
+    def _pause(self) -> float:
+        nodes = self._store.topology.nodes
+        uneasy = any(not node.up or node.no_decisions or node.memory.share > 0.6 for node in nodes)
+        return _ALERT_SECONDS if uneasy else _CALM_SECONDS
+
+    async def _watch(self) -> None:
+        """Each node has a watcher of its own, so that a dead one delays no news of the others."""
+        nodes = self._store.topology.nodes
+        for node in self._watchers.keys() - nodes:
+            self._watchers.pop(node).cancel()
+        for node in nodes - self._watchers.keys():
+            self._watchers[node] = asyncio.create_task(repeat(node.inspect, self._pause))
+        health = self._engine.health
+        loading = max(each.busy_seconds for n in nodes for each in (n.loads, n.large_loads))
+        if not self._loaded.is_set():
+            loading = time.monotonic() - self._started
+        cause = f"{len(self._unloaded)} are new or changed, and others may be far behind"
+        health.note(Condition.LOADING, cause if loading > _SLOW_LOAD_SECONDS else None)
+        health.report()
+
+    async def _load_changed(self) -> None:
+        try:
+            if self._reachable(REGISTRY_SLOT):
+                changed = await self._store.registered(self._stamp)
+                self._stamp = max(changed.values(), default=self._stamp)
+                self._unloaded |= {name: Keys(key_of(name)).slot for name in changed}
+            names = (name for name, slot in list(self._unloaded.items()) if self._reachable(slot))
+            failures: list[str | None] = []
+            while some := list(islice(names, LANES_AT_ONCE)):
+                failures += await asyncio.gather(*map(self._load, some))
+            self._engine.health.note(Condition.LOAD_FAILED, next(filter(None, failures), None))
+        finally:
+            self._loaded.set()
+
+    async def _load(self, name: str) -> str | None:
+        """Why it will be tried again, unless that is the state of Redis as a whole."""
+        try:
+            await self._engine.lane(name).sync()
+        except Unavailable as error:
+            node = self._store.topology.node_for(self._unloaded[name])
+            return f"{name!r}: {error}" if node.up and not isinstance(error, Refused) else None
+        except ServiceError as error:
+            log.error("An experiment cannot be loaded. %s", error, extra={"experiment": name})
+        del self._unloaded[name]
+        return None
+
+    async def _relist(self) -> None:
+        """One shard may lose the list, and a backup would then miss experiments that live on."""
+        listed = await self._store.registered()
+        for lane in list(self._engine.lanes.values()):
+            unlisted = lane.view and lane.name not in listed and self._reachable(lane.keys.slot)
+            if unlisted and await lane.sync():
+                await self._store.register(lane.name)
+
+    async def _sweep(self) -> None:
+        """A few lanes at a time, in turn."""
+        self._unswept = self._unswept or list(self._engine.lanes.values())
+        lanes, self._unswept = self._unswept[:_SWEPT_AT_ONCE], self._unswept[_SWEPT_AT_ONCE:]
+        await asyncio.gather(*[self._tend(x) for x in lanes if self._reachable(x.keys.slot)])
+        # Otherwise a worker's first scrape would have every experiment's journal to fold.
+        for lane in lanes:
+            if lane.view and not self._engine.busy:
+                await self._engine.fold(lane.view)
+
+    def _reachable(self, slot: int) -> bool:
+        """Chores skip a shard that is down, or it would hold up those of the others."""
+        return self._store.topology.node_for(slot).up
+
+    async def _tend(self, lane: Lane) -> None:
+        with suppress(ServiceError):
+            if self._store.monotonic() - lane.synced > _SYNC_SECONDS:
+                await lane.sync()
+            await self._retention.expire(lane)
+
+    async def _void(self) -> bool:
+        """Whether any doubt remains."""
+        lanes = [lane for lane in self._engine.lanes.values() if lane.doubts or lane.unmarked]
+        for lane in lanes:
+            with suppress(ServiceError):
+                while lane.unmarked and self._reachable(lane.keys.slot):
+                    some = list(islice(lane.unmarked, _MARKED_AT_ONCE))
+                    await lane.void(some, served=True)
+                    lane.unmarked.difference_update(some)
+                while lane.doubts and self._reachable(lane.keys.slot):
+                    if not await self._resolve(lane, lane.doubts[0]):
+                        break
+                    del lane.doubts[0]
+        return any(lane.doubts or lane.unmarked for lane in lanes)
+
+    async def _resolve(self, lane: Lane, doubt: Doubt) -> bool:
+        """Void the decisions if they were stored. False while they still might be."""
+        number, found = doubt.least_number, []
+        while stretch := await self._store.read_log(lane.keys, doubt.epoch, number, _LOG_CHUNKS):
+            if stretch.now <= doubt.latest:
+                return False
+            for chunk in stretch.chunks:
+                if doubted := chunk_digest(chunk.packed) in doubt.chunks:
+                    found += [(chunk.token, each) for each in range(chunk.first, chunk.end)]
+            if len(stretch.chunks) < _LOG_CHUNKS or (found and not doubted):
+                break
+            number = chunk.end
+        if found:
+            await lane.void(found)
+        return True
+
+
+async def repeat(
+    chore: Callable[[], Awaitable[object]], pause: Callable[[], float] = lambda: _CALM_SECONDS
+) -> None:
+    while True:
+        try:
+            await chore()
+        except ServiceError:
+            pass  # The store's health is logged apart, and the chore comes round again.
+        except Exception:
+            log.exception("Housekeeping failed")
+        await asyncio.sleep(pause())

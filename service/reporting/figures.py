@@ -1,0 +1,119 @@
+"""An experiment's figures at one moment: what the stats, the metrics and the console all show."""
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from policies.core.moments import NO_WEIGHT
+from policies.core.problem import Bools, Floats, Progress
+from policies.core.totals import COUNT, EXPOSURE, SQUARES, SUM
+from policies.estimators.intervals import Tally, ratio, score_bounds
+from policies.estimators.report import Report
+from policies.estimators.standardized import Rates
+from service.reporting.schemas import Counts
+from service.state.state import View
+
+_TICK_SECONDS = 0.005
+_IMPORTED_SHARE = 0.1
+
+
+class Standing:
+    """Use it before the next await: the view moves on with the traffic."""
+
+    def __init__(self, view: View, now_ms: int) -> None:
+        view.fold()
+        self.view, self.experiment, self.experience = view, view.experiment, view.experience
+        self.experience.close(now_ms / 1000)
+        # Silence weighs more as it ages. Time is taken in ever longer steps from the last commit,
+        # so that workers which are asked at about the same time give the very same figures.
+        quiet = max(now_ms - view.time, 0) / 1000
+        step = 2 ** math.floor(math.log2(quiet)) if quiet > _TICK_SECONDS else 0.0
+        self.now = view.time / 1000 + step
+
+    @property
+    def counts(self) -> Counts:
+        tallies = self.view.tallies
+        return {
+            "decisions": tallies["decisions"],
+            "observations": round(self.experience.observed[0]) + tallies["imported"],
+            "pending": round(self.experience.windows.pending.sum()),
+        }
+
+    @property
+    def decisions(self) -> Floats:
+        decisions: Floats = self.experience.windows.decisions.sum(axis=0)
+        return decisions
+
+    @cached_property
+    def totals(self) -> Floats:
+        """(K, 4), with the silence of open windows weighted by age."""
+        return self.experience.weighted_totals(self.now)
+
+    @cached_property
+    def observed_means(self) -> Floats:
+        """On the traffic that each arm got. NaN for an arm of which nothing is known."""
+        count = self.totals[:, COUNT]
+        means = self.totals[:, SUM] / np.where(count > NO_WEIGHT, count, np.nan)
+        return means.clip(*self.view.extent)
+
+    @cached_property
+    def means(self) -> Floats:
+        """On the same traffic for all arms that are `comparable`. NaN as in `observed_means`."""
+        means, observed = self._in_range(self.report.means), self.observed_means
+        # Rescaling there and back would otherwise turn a mean of 0.1 into 0.09999999999999998.
+        same = np.isclose(self.report.means, self._rescaled(observed), rtol=0, atol=1e-12)
+        return np.where(same | np.isnan(observed), observed, means)
+
+    @property
+    def comparable(self) -> Bools:
+        return self.report.rates.count > 0
+
+    @property
+    def intervals(self) -> Floats:
+        """(K, 2), around `means`. The whole range for an arm that is not comparable."""
+        rates = self.report.rates
+        low, high = map(self._in_range, score_bounds(rates.mean, rates.count))
+        return np.column_stack([np.fmin(low, self.means), np.fmax(high, self.means)])
+
+    @cached_property
+    def report(self) -> Report:
+        view = self.view
+        return view.evidence.report(view.setting, partial(view.maturity, self.now), self)
+
+    def observed(self) -> Rates:
+        """See `Learned`."""
+        totals, origin = self.totals, self._from_policy(np.array(self.experiment.problem.origin))
+        tally = Tally(*totals[:, [COUNT, SUM, SQUARES]].T).rescaled(*self.view.extent)
+        mean = origin + (tally.mean - origin) * ratio(tally.count, totals[:, EXPOSURE])
+        return Rates(mean.clip(0, 1), totals[:, EXPOSURE] / tally.dispersion())
+
+    def over_contexts(self) -> tuple[Floats, Floats] | None:
+        """See `Learned`."""
+        experience, problem = self.experience, self.experiment.problem
+        if not problem.has_context:
+            return None
+        state, pending = experience.view(self.now, with_totals=False)
+        progress = Progress(experience.made - experience.since, pending[None])
+        found = self.experiment.policy.over_contexts(problem, state, progress)
+        # Imports cannot be taken out of the model, and were not the same traffic. Format 1 did
+        # not keep them by arm, so those may be any arm's.
+        imported = experience.imported[:, COUNT]
+        imported = imported + round(self.view.tallies["imported"] - imported.sum())
+        if found is None or (imported > _IMPORTED_SHARE * found[1]).any():
+            return None
+        return self._from_policy(found[0]), found[1]
+
+    def _from_policy(self, rescaled: Floats) -> Floats:
+        """Policies rescale from the worst reward to the best, and estimators over the extent."""
+        problem = self.experiment.problem
+        return self._rescaled(problem.worst + (problem.best - problem.worst) * rescaled)
+
+    def _rescaled(self, reward: Floats) -> Floats:
+        low, high = self.view.extent
+        return (reward - low) / (high - low)
+
+    def _in_range(self, rescaled: Floats) -> Floats:
+        low, high = self.view.extent
+        rewards: Floats = low + (high - low) * rescaled.clip(0, 1)
+        return rewards

@@ -1,0 +1,176 @@
+"""The stats of one experiment, and of several together."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policies.core.problem import Floats
+from policies.core.totals import COUNT, SQUARES, SUM
+from policies.estimators.gains import like_the_last
+from policies.estimators.intervals import mean_interval
+from policies.estimators.lift import Lift
+from policies.estimators.report import Regret, Report, total_lift, total_regret
+from service.reporting import schemas
+from service.reporting.figures import Standing
+from service.state.state import IGNORED_CONTEXT
+
+
+def stats_of(standing: Standing, rows: list[int] | None = None) -> schemas.Stats:
+    """With `rows`, only those arms are described."""
+    experiment, report, tallies = standing.experiment, standing.report, standing.view.tallies
+    slots = tallies["longest_slate"]
+    return {
+        "experiment": experiment.name,
+        "policy": experiment.policy.name,
+        **standing.counts,
+        "unconfirmed": tallies["unconfirmed"],
+        "imported": tallies["imported"],
+        "arms": _arms(standing, slice(None) if rows is None else rows),
+        "regret": regret_of(report.regret),
+        "lift": lift_of(standing),
+        "winner": winner_of(standing),
+        "feedback": feedback_of(standing),
+        "ignored_context": {
+            name.removeprefix(IGNORED_CONTEXT): count
+            for name, count in tallies.items()
+            if name.startswith(IGNORED_CONTEXT)
+        },
+        "slot_effects": standing.experience.slot_effects(slots),
+        "beliefs": _beliefs(standing),
+    }
+
+
+def summary_of(standing: Standing) -> schemas.Summary:
+    experiment = standing.experiment
+    policy, arms = experiment.policy.name, len(experiment.listed)
+    return {"name": experiment.name, "policy": policy, "arms": arms, **standing.counts}
+
+
+def total_of(prefix: str, parts: Sequence[tuple[schemas.Counts, Report]]) -> schemas.TotalStats:
+    counts, each = [part[0] for part in parts], [part[1] for part in parts]
+    total: schemas.TotalStats = {
+        "prefix": prefix,
+        "experiments": len(parts),
+        "decisions": sum(count["decisions"] for count in counts),
+        "observations": sum(count["observations"] for count in counts),
+        "pending": sum(count["pending"] for count in counts),
+        "regret": regret_of(total_regret(each)),
+        "lift": None,
+    }
+    if (lift := total_lift(each)) and lift.decisions:
+        total["lift"] = _lift_figures(lift, lift)
+    return total
+
+
+def winner_of(standing: Standing) -> str | None:
+    winner = standing.report.winner
+    return None if winner is None else standing.experiment.arms[winner].name
+
+
+def _arms(standing: Standing, wanted: list[int] | slice) -> dict[str, schemas.ArmStats]:
+    experiment, totals, report = standing.experiment, standing.totals, standing.report
+    settled, extent = standing.experience.totals[0], standing.view.extent
+    own = mean_interval(totals[:, COUNT], totals[:, SUM], totals[:, SQUARES], *extent)
+    columns: dict[str, NDArray[Any]] = {
+        "decisions": standing.decisions.round().astype(np.int64),
+        "observations": _whole_where_possible(settled[:, COUNT]),
+        "pending": standing.experience.windows.pending.round().astype(np.int64),
+        "reward_sum": settled[:, SUM],
+        "mean": _known(standing.means),
+        "interval": standing.intervals,
+        "comparable": standing.comparable,
+        "observed_mean": _known(standing.observed_means),
+        "observed_interval": own,
+        "share": report.share,
+        "probability_best": _known(report.probability_best),
+        "status": np.select(
+            [experiment.available, standing.view.setting.listed], ["active", "paused"], "removed"
+        ),
+    }
+    if experiment.margins is not None:
+        columns["margin"] = experiment.margins
+    names = np.array(list(experiment.row_of), dtype=object)[wanted].tolist()
+    rows = zip(*(column[wanted].tolist() for column in columns.values()), strict=True)
+    arms = {
+        name: cast(schemas.ArmStats, dict(zip(columns, row, strict=True)))
+        for name, row in zip(names, rows, strict=True)
+    }
+    return {name: arms[name] for name in experiment.listed if name in arms} | arms
+
+
+def regret_of(regret: Regret) -> schemas.RegretStats:
+    return {"value": regret.value, "interval": regret.interval, "kind": regret.kind}
+
+
+def lift_of(standing: Standing) -> schemas.LiftStats | None:
+    report, arms = standing.report, standing.experiment.arms
+    if report.lift is None or report.whole_lift is None:
+        return None
+
+    def name(column: int | None) -> str:
+        if column is None:
+            return "uniform"
+        return arms[column].name if 0 <= column < len(arms) else "a forgotten control"
+
+    last, columns = report.lift.against, [lift.against for lift in like_the_last(report.lifts)]
+    known = (each for each in dict.fromkeys(columns) if each in range(len(arms)) and each != last)
+    return {
+        "against": name(last),
+        "earlier_controls": list(map(name, known)),
+        "method": report.lift.method,
+        **_lift_figures(report.lift, report.whole_lift),
+    }
+
+
+def _lift_figures(lift: Lift, whole: Lift) -> schemas.TotalLiftStats:
+    return {
+        "relative": lift.relative,
+        "per_decision": lift.per_decision,
+        "interval": lift.interval,
+        "decisions": lift.decisions,
+        "total": whole.total,
+        "total_interval": whole.total_interval,
+    }
+
+
+def feedback_of(standing: Standing) -> schemas.FeedbackStats:
+    tallies = standing.view.tallies
+    edges, counts = standing.experience.windows.delays()
+    reached = counts.cumsum().searchsorted(counts.sum() * np.array([0.5, 0.9, 0.99]))
+    p50, p90, p99 = edges[reached].tolist() if counts.any() else [None] * 3
+    histogram = [(edge, round(n)) for edge, n in zip(edges.tolist(), counts, strict=True) if n]
+    return {
+        "applied": tallies["applied"],
+        "duplicate": tallies["duplicate"],
+        "late": tallies["late"],
+        "stale": tallies["stale"],
+        "ignored": tallies["ignored"],
+        "refused": tallies["refused"],
+        "clipped": tallies["clipped"],
+        "delay": {"p50": p50, "p90": p90, "p99": p99, "histogram": histogram},
+    }
+
+
+def _beliefs(standing: Standing) -> dict[str, float | None]:
+    problem = standing.experiment.problem
+    beliefs = standing.experiment.policy.beliefs(problem, standing.experience.view(standing.now)[0])
+    return {
+        name: problem.worst + value * (problem.best - problem.worst)
+        if value is not None and name.endswith("_rate")
+        else value
+        for name, value in beliefs.items()
+    }
+
+
+def _known(values: Floats) -> NDArray[np.object_]:
+    """None in place of NaN."""
+    known = values.astype(object)
+    known[np.isnan(values)] = None
+    return known
+
+
+def _whole_where_possible(counts: Floats) -> NDArray[np.object_]:
+    """An import may count a fraction of an observation."""
+    return np.array([round(n) if n.is_integer() else n for n in counts.tolist()], dtype=object)

@@ -1,0 +1,1 @@
+"""Makes decisions and counts feedback, in grouped commits."""

@@ -1,0 +1,89 @@
+"""A /choose request, checked against its experiment; and the form of its answer."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from policies.core.problem import Bools
+from service.domain.decisions import ChooseRequest
+from service.domain.errors import InvalidRequest, NoEligibleArm, UnitRequired
+from service.domain.parsing import suggestion
+from service.state.contexts import Stored
+from service.state.experiment import Experiment
+
+
+class Order:
+    __slots__ = ("context", "forced", "mask", "request", "unknown")
+
+    def __init__(self, experiment: Experiment, request: ChooseRequest, ignored: list[str]) -> None:
+        """Adds the context keys and values that the definition lacks to `ignored`."""
+        self.request = request
+        self.forced: int | None = None
+        self.mask: Bools | None = None
+        """The eligible arms, if the request rules any out."""
+        self.unknown: list[str] = []
+        self.context: Stored | None = None
+        if context := request.get("context"):
+            self.context = experiment.contexts.store(context, ignored)
+        if (force := request.get("force")) is not None:
+            self.forced = experiment.listed.get(force)
+            if self.forced is None:
+                hint = suggestion(force, experiment.listed)
+                raise InvalidRequest(f"force: {force!r} is not one of the arms{hint}.")
+            return
+        if request.get("unit") is None and experiment.sticky_ms:
+            raise UnitRequired(
+                "unit: this experiment is sticky, so send the user or session as `unit`, "
+                "or define it with sticky: 0."
+            )
+        if not experiment.any_available:
+            raise NoEligibleArm("Every arm of this experiment is paused; resume one.")
+        if (names := request.get("eligible")) is not None:
+            self._restrict(experiment, names)
+
+    def eligible(self, experiment: Experiment) -> Bools:
+        return experiment.available if self.mask is None else self.mask
+
+    def _restrict(self, experiment: Experiment, names: list[str]) -> None:
+        rows = list(map(experiment.listed.get, names))
+        if None in rows:
+            self.unknown = list(dict.fromkeys(n for n in names if n not in experiment.listed))
+            rows = [row for row in rows if row is not None]
+        mask = np.zeros(len(experiment.arms), dtype=np.bool_)
+        mask[np.array(rows, dtype=np.int64)] = True
+        mask &= experiment.available
+        if not mask.any():
+            raise NoEligibleArm(
+                "eligible: it names no available arm"
+                + (f"; {self.unknown[0]!r}, for one, is unknown." if self.unknown else ".")
+            )
+        if np.count_nonzero(mask) < np.count_nonzero(experiment.available):
+            self.mask = mask
+
+
+def slot_reply(
+    experiment: Experiment, row: int, id_: str | None, probability: float, reason: str
+) -> dict[str, Any]:
+    reply = experiment.replies[row].copy()
+    reply["decision_id"], reply["probability"], reply["reason"] = id_, probability, reason
+    return reply
+
+
+def decision_reply(
+    order: Order, slots: Sequence[dict[str, Any]], expires: int = 0
+) -> dict[str, Any]:
+    reply = slots[0] if order.request.get("count") is None else slots[0] | {"slate": slots}
+    if expires:
+        reply["expires_at"] = time_text(expires)
+    if order.request.get("eligible") is not None:
+        reply["unknown"] = order.unknown
+    return reply
+
+
+@lru_cache(maxsize=64)
+def time_text(milliseconds: int) -> str:
+    whole = datetime.fromtimestamp(milliseconds // 1000, UTC)
+    return f"{whole:%Y-%m-%dT%H:%M:%S}.{milliseconds % 1000:03}Z"

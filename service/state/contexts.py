@@ -1,0 +1,103 @@
+"""From a request's context to its stored form, and from that to a policy's arrays."""
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from policies.core.problem import MISSING, Contexts
+from service.domain import limits
+from service.domain.definition import Feature
+from service.domain.errors import InvalidRequest
+
+Stored = Sequence[Any]
+"""See `records.Details.context`."""
+
+_KEYS_NOTED = 20
+_NUMBER_TYPES = {float, int, bool}
+
+
+class ContextCodec:
+    """Features and listed values are taken in sorted order, so that their order means nothing."""
+
+    def __init__(self, features: Mapping[str, Feature]) -> None:
+        self._declared = features.keys()
+        self.numbers = sorted(name for name, kind in features.items() if kind == "number")
+        self.categories = {
+            name: {value: code for code, value in enumerate(sorted(kind))}
+            if isinstance(kind, list)
+            else None
+            for name, kind in sorted(features.items())
+            if kind != "number"
+        }
+        self._doubles = struct.Struct(f"<{len(self.numbers)}d")
+        missing = self._doubles.pack(*[math.nan] * len(self.numbers))
+        self._neutral: Stored = [missing, *[None] * len(self.categories)]
+
+    def store(self, context: Mapping[str, Any], ignored: list[str]) -> Stored | None:
+        """Adds the undeclared keys, and the values that a list lacks, to `ignored`."""
+        if not context.keys() <= self._declared:
+            undeclared = (key for key in context if key not in self._declared)
+            ignored += [key[: limits.NAME_LENGTH] for key in islice(undeclared, _KEYS_NOTED)]
+        if not self._declared:
+            return None
+        stored: list[Any] = [self._pack_numbers(context)]
+        for name, codes in self.categories.items():
+            text = context.get(name)
+            if text is not None and (type(text) is not str or len(text) > limits.NAME_LENGTH):
+                text = _as_text(name, text)
+            if codes is not None and text is not None and text not in codes:
+                ignored.append(f"{name}={text}")
+            stored.append(text)
+        return stored
+
+    def arrays(self, rows: Sequence[Stored | None]) -> Contexts:
+        filled = [row or self._neutral for row in rows]
+        numbers = np.frombuffer(b"".join([row[0] for row in filled]))
+        categories = np.empty((len(rows), len(self.categories)), dtype=np.int64)
+        for column, codes in enumerate(self.categories.values()):
+            texts = [row[column + 1] for row in filled]
+            categories[:, column] = (
+                [MISSING if text is None else crc32(text.encode()) >> 1 for text in texts]
+                if codes is None
+                else [codes.get(text, MISSING) for text in texts]
+            )
+        return Contexts(numbers.reshape(len(rows), len(self.numbers)), categories)
+
+    def values(self, stored: Stored) -> dict[str, Any]:
+        numbers = zip(self.numbers, self._doubles.unpack(stored[0]), strict=True)
+        texts = zip(self.categories, stored[1:], strict=True)
+        return {name: number for name, number in numbers if not math.isnan(number)} | {
+            name: text for name, text in texts if text is not None
+        }
+
+    def _pack_numbers(self, context: Mapping[str, Any]) -> bytes:
+        values: list[Any] = list(map(context.get, self.numbers))
+        try:
+            if math.isfinite(sum(values)):
+                return self._doubles.pack(*values)
+        except (TypeError, OverflowError, struct.error):
+            pass
+        return self._doubles.pack(*map(_as_number, self.numbers, values))
+
+
+def _as_number(name: str, value: Any) -> float:
+    if value is None:
+        return math.nan
+    if type(value) not in _NUMBER_TYPES or not abs(value) <= 1.7e308:
+        raise InvalidRequest(f"context.{name}: is declared a number; send a finite one, or null.")
+    return float(value)
+
+
+def _as_text(name: str, value: object) -> str:
+    text = str(value).lower() if type(value) in _NUMBER_TYPES else None
+    if text is None or len(text) > limits.NAME_LENGTH:
+        raise InvalidRequest(
+            f"context.{name}: is declared a category; send text of up to {limits.NAME_LENGTH} "
+            "characters, or null."
+        )
+    return text

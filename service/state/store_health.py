@@ -1,0 +1,89 @@
+"""Says what is wrong with Redis: in one log line when it begins, and one when it ends."""
+
+import logging
+import time
+
+from service.state import worker_metrics
+from service.store.connections.conditions import OUTAGES, REFUSALS, Condition, Conditions
+from service.store.connections.topology import Topology
+
+log = logging.getLogger(__name__)
+
+_SETTLED_SECONDS = 2.0
+"""A condition that comes back within this time is still the same one, and is not logged again."""
+
+
+class Health:
+    def __init__(self, topology: Topology) -> None:
+        self._own: Conditions = {}
+        self._topology = topology
+        self._logged: dict[tuple[Condition, str], float | None] = {}
+        """By condition and server, when it was first found to have ended."""
+        self._primaries: set[str] = set()
+        self._replaced = 0.0
+
+    @property
+    def conditions(self) -> list[Condition]:
+        holding = {condition for condition, _ in self._causes()}
+        return [condition for condition in Condition if condition in holding]
+
+    @property
+    def store_is_up(self) -> bool:
+        return OUTAGES.isdisjoint(self.conditions)
+
+    def note(self, condition: Condition, cause: str | None) -> None:
+        """One that is the worker's own rather than Redis's. With no cause, it does not hold."""
+        self._own.pop(condition, None)
+        if cause:
+            self._own[condition] = cause
+        self.log_changes()
+
+    def report(self) -> None:
+        memory = max(node.memory.share for node in self._topology.nodes)
+        worker_metrics.report_store(self.store_is_up, memory, self.conditions)
+
+    def log_changes(self) -> None:
+        primaries = {node.name for node in self._topology.nodes}
+        if self._primaries and primaries != self._primaries:
+            new, old = primaries - self._primaries, self._primaries - primaries
+            fields = {"redis": ", ".join(sorted(new)), "former": ", ".join(sorted(old))}
+            log.warning("Redis's primary has changed.", extra=fields)
+        for node in self._topology.nodes:
+            # For a moment, its connections may lead to both servers in turn.
+            if node.replaced > self._replaced + _SETTLED_SECONDS:
+                self._replaced = node.replaced
+                log.warning("Redis's address leads to a new primary.", extra={"redis": node.name})
+        self._primaries, causes, now = primaries, self._causes(), time.monotonic()
+        for (condition, server), cause in causes.items():
+            if (condition, server) not in self._logged:
+                fields = _fields(condition, server) | {"cause": cause}
+                log.log(condition.level, condition.beginning, extra=fields)
+            self._logged[condition, server] = None
+        for (condition, server), ended in list(self._logged.items()):
+            if server and server not in primaries:
+                del self._logged[condition, server]
+            elif any((each, server) in causes for each in _may_hide(condition)):
+                self._logged[condition, server] = None
+            elif ended is None:
+                self._logged[condition, server] = now
+            elif now - ended > _SETTLED_SECONDS:
+                del self._logged[condition, server]
+                log.info(condition.end, extra=_fields(condition, server))
+
+    def _causes(self) -> dict[tuple[Condition, str], str]:
+        by_server = {node.name: node.conditions for node in self._topology.nodes}
+        by_server[""] = self._topology.conditions | self._own
+        return {
+            (condition, server): cause
+            for server, conditions in by_server.items()
+            for condition, cause in conditions.items()
+        }
+
+
+def _may_hide(condition: Condition) -> set[Condition]:
+    """While any of these holds, this one is not known to have ended."""
+    return {condition, Condition.UNREACHABLE, *(REFUSALS if condition in REFUSALS else ())}
+
+
+def _fields(condition: Condition, server: str) -> dict[str, str]:
+    return {"condition": condition.code} | ({"redis": server} if server else {})

@@ -1,0 +1,1 @@
+"""Finds the Redis primaries, connects to them and watches their condition."""
