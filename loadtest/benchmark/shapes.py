@@ -77,6 +77,7 @@ SHAPES = {
     for shape in (
         PLAIN,
         Shape("empty", "an empty ASGI app", baseline="empty"),
+        Shape("asgi", "`auto`, with its routes as bare ASGI", "asgi"),
         Shape("river", "River's Thompson, in memory", baseline="river"),
         Shape("vw", "Vowpal Wabbit, 16 features, in memory", baseline="vowpal", features=16),
         *map(_policy_shape, POLICIES.values()),

@@ -83,6 +83,7 @@ def _baseline(module: str, redis: RedisServer, key: str) -> Server:
     server.command = [
         *(sys.executable, "-m", "uvicorn", f"loadtest.benchmark.baselines.{module}:app"),
         *("--port", str(server.port), "--loop", "uvloop", "--http", "httptools", "--ws", "none"),
-        *("--lifespan", "off", "--no-access-log", "--no-server-header", "--no-proxy-headers"),
+        *("--lifespan", "on" if module == "asgi" else "off"),
+        *("--no-access-log", "--no-server-header", "--no-proxy-headers"),
     ]
     return server

@@ -7,7 +7,7 @@ import numpy as np
 
 from policies.core.base import Policy
 from policies.core.problem import Floats, Ints, Problem
-from policies.estimators.events import Changes, Setting
+from policies.estimators.events import Changes, ReportSettings
 from policies.estimators.evidence import Evidence
 from policies.estimators.report import Report
 from policies.simulation.players import Offer, PolicyPlayer
@@ -29,7 +29,7 @@ class Traces:
     def reports(self, run: int, every: int, control: int | None = None) -> Iterator[Report]:
         arms, rounds = self.problem.arms, self.arm.shape[1]
         available, prices = np.ones(arms, dtype=np.bool_), self.problem.prices
-        setting = Setting(
+        setting = ReportSettings(
             0, 1, False, available, available, prices, control, 0, self.problem.has_context
         )
         evidence = Evidence(arms)

@@ -38,7 +38,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Setting:
+class ReportSettings:
     """What a report needs to know of the experiment as it is defined now."""
 
     low: float

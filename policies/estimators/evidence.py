@@ -10,7 +10,7 @@ from policies.core.problem import Bools, Floats, Ints
 from policies.estimators import gains
 from policies.estimators.comparison import compared
 from policies.estimators.dropped import columns_after
-from policies.estimators.events import Changes, Setting
+from policies.estimators.events import Changes, ReportSettings
 from policies.estimators.ledger import GROUPS, Ledger
 from policies.estimators.periods import most_stages, period_starts
 from policies.estimators.report import Report
@@ -52,7 +52,7 @@ class Evidence:
         """Say which arms can be served from now on. Until then, all can."""
         self._available = np.pad(available, (0, len(self._available) - len(available)))
 
-    def end_stage(self, setting: Setting, maturity: Maturity) -> None:
+    def end_stage(self, setting: ReportSettings, maturity: Maturity) -> None:
         """Say that the arms, the baseline or the use of context change now, from this setting."""
         stages = self._stages
         stages.end(Stage.of(setting), self._decisions)
@@ -152,7 +152,7 @@ class Evidence:
         self._recut()
 
     def report(
-        self, setting: Setting, maturity: Maturity, learned: Learned | None = None
+        self, setting: ReportSettings, maturity: Maturity, learned: Learned | None = None
     ) -> Report:
         """The numbers as of now. Later changes to the evidence do not reach the report."""
         ledger, recent = self._ledger(setting, maturity), np.maximum(self._recent, 0)
@@ -189,7 +189,7 @@ class Evidence:
     def _used(self) -> Ints:
         return np.flatnonzero(self._last >= self._first)
 
-    def _ledger(self, setting: Setting, maturity: Maturity) -> Ledger:
+    def _ledger(self, setting: ReportSettings, maturity: Maturity) -> Ledger:
         used = self._used
         matured = np.ones((len(used), len(self._available)))
         if len(used):

@@ -27,7 +27,7 @@ from itertools import compress
 import numpy as np
 
 from policies.core.problem import Bools, Floats
-from policies.estimators.events import Setting
+from policies.estimators.events import ReportSettings
 from policies.estimators.intervals import Tally, ratio
 from policies.estimators.stages import Stage
 
@@ -46,7 +46,7 @@ class Ledger:
 
     def __init__(
         self,
-        setting: Setting,
+        setting: ReportSettings,
         by_arm: dict[str, Floats],
         by_group: dict[str, Floats],
         matured: Floats,

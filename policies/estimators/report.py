@@ -30,7 +30,7 @@ class Regret:
 
 
 @dataclass(frozen=True)
-class History:
+class Timeline:
     """One row for each period, as of its end."""
 
     time: Floats
@@ -122,11 +122,13 @@ class Report:
         return self._tidy_lift(self.lifts)
 
     @cached_property
-    def history(self) -> History:
+    def history(self) -> Timeline:
         served = self._ledger.served + self._ledger.sums("lower_served")
         traffic = served.sum(axis=1, keepdims=True)
         shares = ratio(served[:, : len(self._recent)], traffic)
-        return History(self._times, traffic.cumsum(), shares, self._regrets[0], self._regrets[1:].T)
+        return Timeline(
+            self._times, traffic.cumsum(), shares, self._regrets[0], self._regrets[1:].T
+        )
 
     def _tidy_lift(self, parts: list[Lift]) -> Lift | None:
         if not parts:

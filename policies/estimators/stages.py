@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from policies.core.problem import Floats, Ints
-from policies.estimators.events import Setting
+from policies.estimators.events import ReportSettings
 
 EVEN_SPLIT, UNAVAILABLE = -1, -2
 """In place of a control's column: there was no control, or it could not be served."""
@@ -23,7 +23,7 @@ class Stage(NamedTuple):
     contextual: bool
 
     @classmethod
-    def of(cls, setting: Setting) -> "Stage":
+    def of(cls, setting: ReportSettings) -> "Stage":
         control = setting.control
         if control is None or not setting.available[control]:
             control = EVEN_SPLIT if control is None else UNAVAILABLE
@@ -31,7 +31,7 @@ class Stage(NamedTuple):
 
 
 class Stages:
-    """Those that have ended. The present one is described by the `Setting`."""
+    """Those that have ended. The present one is described by the `ReportSettings`."""
 
     def __init__(self, rows: Floats | None = None) -> None:
         table = [] if rows is None else rows.tolist()

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from policies.core.problem import Floats
-from policies.estimators.events import Setting
+from policies.estimators.events import ReportSettings
 from policies.estimators.evidence import Evidence
 from policies.learning.experience import Experience
 from policies.learning.windows import with_arms
@@ -113,12 +113,12 @@ class View:
                 self._fold()
 
     @property
-    def setting(self) -> Setting:
+    def setting(self) -> ReportSettings:
         """What the estimators need of the definition."""
         experiment, rules = self.experiment, self.experiment.reward
         listed = np.zeros(len(experiment.arms), dtype=np.bool_)
         listed[list(experiment.listed.values())] = True
-        return Setting(
+        return ReportSettings(
             low=self.extent[0],
             high=self.extent[1],
             minimize=rules.goal == "minimize",

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.estimators.events import Changes, Setting
+from policies.estimators.events import Changes, ReportSettings
 from policies.estimators.evidence import Evidence
 
 
@@ -72,7 +72,7 @@ def as_of_now(evidence, matured=1.0, **given):
         "holdout": 0.0,
     }
     usual["listed"] = (usual | given)["available"]
-    return Setting(**usual | given), lambda first, last: np.full((len(first), arms), matured)
+    return ReportSettings(**usual | given), lambda first, last: np.full((len(first), arms), matured)
 
 
 def covers(interval, truth):
