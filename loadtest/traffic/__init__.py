@@ -1,1 +1,1 @@
-"""Drives a running service over HTTP from a simulated world. See docs/operations/loadtest.md."""
+"""Drives a running service over HTTP from a simulated world. See docs/operations/capacity.md."""

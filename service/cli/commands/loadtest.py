@@ -143,7 +143,7 @@ def _job(world: str, staging: "Staging", conventions: Conventions, **given: Any)
             return Clicks(staging, {"banner": given["rates"] or _RATES})
         case "headlines":
             if given["file"] is None:
-                raise click.UsageError("headlines needs --file: see docs/operations/loadtest.md.")
+                raise click.UsageError("headlines needs --file: see docs/operations/capacity.md.")
             with reading(given["file"], HEADLINE_COLUMNS, conventions) as rows:
                 tests = headline_rates(rows)[: size or 20]
             return Clicks(staging, {f"test-{n:03}": rates for n, rates in enumerate(tests, 1)})

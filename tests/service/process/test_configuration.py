@@ -42,7 +42,7 @@ def test_workers_read_the_masters_settings(monkeypatch):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[3] / "docs/reference/configuration.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/operations/deploy.md").read_text()
     assert [
         name for name in Settings.model_fields if f"`MANYARMS_{name.upper()}`" not in page
     ] == []
