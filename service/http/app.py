@@ -19,10 +19,9 @@ from service.domain.errors import InvalidRequest, RequestTimeout, ServiceError, 
 from service.domain.parsing import describe
 from service.http import ofrep, openapi
 from service.http.access import Access
-from service.http.backlog import Backlog
-from service.http.hot import error_reply
-from service.http.misses import explain_miss
+from service.http.error_replies import error_reply, explain_unrouted
 from service.http.query import check_query
+from service.http.request_budget import RequestBudget
 from service.http.routes import console, decisions, experiments, metrics, pages, probes, reading
 from service.management.housekeeping import Housekeeping
 from service.serving.engine import Engine
@@ -58,7 +57,7 @@ def create_app(settings: Settings, seed: int | None = None, clock: Clock | None 
         engine = Engine(Store(topology, clock), seed)
         housekeeping = Housekeeping(engine)
         await housekeeping.start()
-        yield {"engine": engine, "access": Access(settings), "backlog": Backlog()}
+        yield {"engine": engine, "access": Access(settings), "request_budget": RequestBudget()}
         await housekeeping.stop()
         await engine.close()
 
@@ -103,7 +102,7 @@ class _Routing:
 async def _problem_response(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = "method_not_allowed" if error.status_code == 405 else "not_found"
-        detail = explain_miss(request.method, request.scope["path"], _ROUTES)
+        detail = explain_unrouted(request.method, request.scope["path"], _ROUTES)
         body = to_json(problem(error.status_code, code, detail))
         return Response(body, error.status_code, error.headers, "application/problem+json")
     if isinstance(error, RequestValidationError):

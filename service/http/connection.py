@@ -28,8 +28,8 @@ from service.domain.errors import (
     RequestTimeout,
     ServiceError,
 )
-from service.http.backlog import Backlog
-from service.http.hot import error_reply
+from service.http.error_replies import error_reply
+from service.http.request_budget import RequestBudget
 
 CLOSE = b"connection: close\r\n"
 _CHECK_SECONDS = 2.5
@@ -53,7 +53,7 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport, self.pipeline)
-        self._backlog: Backlog = self.app_state["backlog"]
+        self._budget: RequestBudget = self.app_state["request_budget"]
         self._served: RequestResponseCycle | None = None
         """The request whose answer comes next. `cycle` is the one that arrived last."""
         self._header_bytes: int | None = 0
@@ -69,15 +69,15 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watch.cancel()
-        self._backlog.release(self)
+        self._budget.release(self)
         self.pipeline.clear()
         if self._served:
             _disconnect(self._served)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        size, backlog = len(data), self._backlog
-        if size > backlog.free and self._last_answer is None and not backlog.make_room(size):
+        size, budget = len(data), self._budget
+        if size > budget.free and self._last_answer is None and not budget.make_room(size):
             self.shed()
         if self._last_answer is not None:
             return
@@ -100,7 +100,7 @@ class Connection(HttpToolsProtocol):
             if self._header_bytes > limits.HEADER_BYTES:
                 self._end(_headers_too_large())
         if self._receiving or (self.cycle and not self.cycle.response_complete):
-            backlog.hold(self, self._read_bytes)
+            budget.hold(self, self._read_bytes)
 
     def eof_received(self) -> bool:  # type: ignore[override]
         self._half_closed = True
@@ -133,13 +133,13 @@ class Connection(HttpToolsProtocol):
             self._receiving = False
             super().on_message_complete()
             if self.cycle.response_complete:
-                self._backlog.release(self)
+                self._budget.release(self)
 
     def on_response_complete(self) -> None:
-        self._active, held = time.monotonic(), self._backlog.release(self)
+        self._active, held = time.monotonic(), self._budget.release(self)
         if self._receiving or self.pipeline:
             # Reading pauses at a second request, so little of what is left is from earlier reads.
-            self._backlog.hold(self, min(held, self._read_bytes))
+            self._budget.hold(self, min(held, self._read_bytes))
         super().on_response_complete()
         if not self.transport.is_closing():
             self.flow.resume_reading()
@@ -154,7 +154,7 @@ class Connection(HttpToolsProtocol):
         if self.pipeline or self.flow.write_paused:
             # A refusal would have to wait for earlier answers, which it may never read.
             self._last_answer = b""
-            self._backlog.release(self)
+            self._budget.release(self)
             self.transport.abort()
         else:
             self._end(Overloaded("This worker holds too many bytes of requests; try again."))
@@ -223,7 +223,7 @@ class Connection(HttpToolsProtocol):
     def _close_once_answered(self) -> None:
         if self.transport.is_closing() or (self._served and not self._served.response_complete):
             return
-        self._backlog.release(self)
+        self._budget.release(self)
         self._active = time.monotonic()
         if self._last_answer:
             self.transport.write(self._last_answer)

@@ -13,7 +13,7 @@ from service.domain import limits
 from service.domain.errors import ServiceError
 from service.http.access import Access, Right
 from service.http.connection import CLOSE, Connection, date_line, error_bytes
-from service.http.hot import HOT_ROUTES, HotRoute
+from service.http.handlers import HANDLERS, Handler
 from service.serving.engine import Engine
 from service.state import worker_metrics
 
@@ -21,13 +21,13 @@ _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n%bcontent-length: %
 
 
 class _Route(NamedTuple):
-    handle: HotRoute
+    handle: Handler
     duration: Any
 
 
 _ROUTES = {
     path.encode(): _Route(handle, worker_metrics.DURATION.labels(path))
-    for path, handle in HOT_ROUTES.items()
+    for path, handle in HANDLERS.items()
 }
 
 
@@ -117,4 +117,4 @@ class Protocol(Connection):
             self.on_response_complete()
         else:
             self._active = now
-            self._backlog.release(self)
+            self._budget.release(self)

@@ -72,7 +72,9 @@ class Housekeeping:
 
     def _pause(self) -> float:
         nodes = self._store.topology.nodes
-        uneasy = any(not node.up or node.no_decisions or node.memory.share > 0.6 for node in nodes)
+        uneasy = any(
+            not node.up or node.decisions_blocked_by or node.memory.share > 0.6 for node in nodes
+        )
         return _ALERT_SECONDS if uneasy else _CALM_SECONDS
 
     async def _watch(self) -> None:
@@ -83,12 +85,12 @@ class Housekeeping:
         for node in nodes - self._watchers.keys():
             self._watchers[node] = asyncio.create_task(repeat(node.inspect, self._pause))
         health = self._engine.health
-        loading = max(each.busy_seconds for n in nodes for each in (n.loads, n.large_loads))
+        loading = max(each.busy_seconds for n in nodes for each in (n.load_lock, n.large_load_lock))
         if not self._loaded.is_set():
             loading = time.monotonic() - self._started
         cause = f"{len(self._unloaded)} are new or changed, and others may be far behind"
         health.note(Condition.LOADING, cause if loading > _SLOW_LOAD_SECONDS else None)
-        health.report()
+        health.update_metrics()
 
     async def _load_changed(self) -> None:
         try:

@@ -39,7 +39,7 @@ class Retention:
     async def make_room(self) -> None:
         topology = self._store.topology
         for node in topology.nodes:
-            if not (node.up and node.memory.crowded):
+            if not (node.up and node.memory.nearly_full):
                 continue
             queue = [
                 (closes, key, lane)
@@ -48,7 +48,7 @@ class Retention:
                 and (closes := self._oldest(lane).closes) < lane.now
             ]
             heapq.heapify(queue)
-            while node.memory.crowded and queue:
+            while node.memory.nearly_full and queue:
                 # Where a log's age is not known yet, its turn only finds that out.
                 _, key, lane = heapq.heappop(queue)
                 await self._trim(lane, lane.now)

@@ -58,7 +58,7 @@ class Scrape:
     async def text(self) -> bytes:
         names = await self._names()
         experiments = await self._lines_of(names)
-        self._engine.health.report()
+        self._engine.health.update_metrics()
         own = {_UNREAD: len(names) - len(experiments), _REUSED: self._reused}
         parts = [f"{family.header}{family.name} {n}\n".encode() for family, n in own.items()]
         for family in FAMILIES:

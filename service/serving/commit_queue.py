@@ -114,8 +114,13 @@ class Lane(Committer):
 
     async def _serve(self, batch: Batch) -> None:
         node = self.store.topology.node_for(self.keys.slot)
-        if node.no_decisions and (node := await self.store.primary_of(self.keys)).no_decisions:
-            await self._repeat_or_fall_back(batch, error := Unwritable(node.no_decisions.beginning))
+        if (
+            node.decisions_blocked_by
+            and (node := await self.store.primary_of(self.keys)).decisions_blocked_by
+        ):
+            await self._repeat_or_fall_back(
+                batch, error := Unwritable(node.decisions_blocked_by.beginning)
+            )
             # What a demoted server holds may be out of date.
             if node.demoted:
                 raise error

@@ -26,7 +26,7 @@ from service.serving.commit_queue import Lane
 from service.serving.committer import Shared
 from service.serving.pace import Pace
 from service.state.state import View
-from service.state.store_health import Health
+from service.state.store_health import StoreHealth
 from service.store.connections.node import Node
 from service.store.format.ids import parse_id
 from service.store.format.keys import key_of
@@ -45,7 +45,7 @@ LANES_AT_ONCE = 25
 
 class Engine:
     def __init__(self, store: Store, seed: int | None = None) -> None:
-        self.store, self.health = store, Health(store.topology)
+        self.store, self.health = store, StoreHealth(store.topology)
         self.lanes: dict[bytes, Lane] = {}
         self._named: dict[str, Lane] = {}
         self._shared = Shared(

@@ -71,10 +71,10 @@ class Mirror:
         """Catch up on the bulk channel. False if that needs another turn."""
         node, self.loading = self.store.topology.node_for(self.keys.slot), True
         try:
-            turns = node.large_loads if size > LARGE_STATE else node.loads
-            async with turns.take(lambda: (not self.awaited, size)):
+            lock = node.large_load_lock if size > LARGE_STATE else node.load_lock
+            async with lock.hold(lambda: (not self.awaited, size)):
                 # Else each that waits would time out in turn.
-                if failure := self.store.topology.node_for(self.keys.slot).hot.failure:
+                if failure := self.store.topology.node_for(self.keys.slot).urgent.failure:
                     raise unreachable(failure)
                 return await self._read_pages()
         finally:

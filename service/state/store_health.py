@@ -13,7 +13,7 @@ _SETTLED_SECONDS = 2.0
 """A condition that comes back within this time is still the same one, and is not logged again."""
 
 
-class Health:
+class StoreHealth:
     def __init__(self, topology: Topology) -> None:
         self._own: Conditions = {}
         self._topology = topology
@@ -38,7 +38,7 @@ class Health:
             self._own[condition] = cause
         self.log_changes()
 
-    def report(self) -> None:
+    def update_metrics(self) -> None:
         memory = max(node.memory.share for node in self._topology.nodes)
         worker_metrics.report_store(self.store_is_up, memory, self.conditions)
 

@@ -92,7 +92,7 @@ async def _check_commands(node: Node) -> bool:
     with suppress(Unavailable, ResponseError):
         try:
             asking = ("EVAL", _PERMITTED.source, 1, node.key, REGISTRY)
-            refused, lacking = await node.hot.send(asking)
+            refused, lacking = await node.urgent.send(asking)
         except NoPermissionError:
             refused = [b"EVAL"]
     if {*refused} - {b"WAIT"}:

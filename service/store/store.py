@@ -262,7 +262,7 @@ class Store:
         give_up = 0.0
         while True:
             node = self.topology.node_for(slot)
-            channel: Channel = node.snapshots if large else node.bulk if bulk else node.hot
+            channel: Channel = node.snapshots if large else node.bulk if bulk else node.urgent
             reply = channel.send(command)
             replicated = channel.replicated() if durable else None
             try:
@@ -287,9 +287,9 @@ class Store:
 
 
 def _refusal(node: Node, error: exceptions.ResponseError) -> Refused:
-    condition, moving = node.refused(error), isinstance(error, _REDIRECTED)
+    condition, moving = node.note_write_refusal(error), isinstance(error, _REDIRECTED)
     if not (condition or moving):
-        node.refused_command(error)
+        node.note_command_refusal(error)
     if condition in (None, Condition.WRITES_REFUSED):
         doing = "is moving this data" if moving else "refused"
         return (Unwritable if condition else Refused)(f"Redis {doing} ({error}); try again.")

@@ -9,20 +9,20 @@ from starlette.types import Receive, Scope, Send
 from service.domain.errors import ServiceError
 from service.http.access import Right
 from service.http.app import create_app
-from service.http.hot import HOT_ROUTES
+from service.http.handlers import HANDLERS
 from service.serving.calls import answer_to
 from service.settings import Settings
 from service.state import worker_metrics
 
 _rest = create_app(Settings(redis_url=os.environ["REDIS_URL"], admin_keys=[os.environ["API_KEY"]]))
-_durations = {path: worker_metrics.DURATION.labels(path) for path in HOT_ROUTES}
+_durations = {path: worker_metrics.DURATION.labels(path) for path in HANDLERS}
 # As a worker does.
 gc.freeze()
 gc.set_threshold(50_000)
 
 
 async def app(scope: Scope, receive: Receive, send: Send) -> None:
-    if (route := HOT_ROUTES.get(scope.get("path", ""))) is None:
+    if (route := HANDLERS.get(scope.get("path", ""))) is None:
         return await _rest(scope, receive, send)
     started, state = time.monotonic(), scope["state"]
     state["access"].check(dict(scope["headers"]), Right.DECIDE)

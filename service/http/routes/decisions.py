@@ -1,4 +1,4 @@
-"""The hot routes, as FastAPI documents them and serves what the fast path leaves to it."""
+"""/choose and /feedback in FastAPI, which documents them and serves what the fast path leaves."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from service.domain import decisions as models
 from service.domain.errors import ServiceError
-from service.http import hot
+from service.http import handlers
 from service.http.access import Right
 from service.http.dependencies import EngineOf, needs, read_body, takes
 from service.serving.calls import answer_to
@@ -17,7 +17,7 @@ router = APIRouter(tags=["decide"], dependencies=needs(Right.DECIDE))
 @router.post("/choose", response_model=models.Decision, openapi_extra=takes(models.ChooseRequest))
 async def choose(engine: EngineOf, request: Request) -> Response:
     """Pick an arm, or a ranked slate. Answers with a fallback when Redis cannot be reached."""
-    return await _through(hot.choose, engine, request)
+    return await _through(handlers.choose, engine, request)
 
 
 @router.post(
@@ -25,7 +25,7 @@ async def choose(engine: EngineOf, request: Request) -> Response:
 )
 async def feedback(engine: EngineOf, request: Request) -> Response:
     """Report a decision's outcome. Sending it again is always safe."""
-    return await _through(hot.feedback, engine, request)
+    return await _through(handlers.feedback, engine, request)
 
 
 @router.post(
@@ -33,7 +33,7 @@ async def feedback(engine: EngineOf, request: Request) -> Response:
 )
 async def choose_batch(engine: EngineOf, request: Request) -> Response:
     """Many choices, answered in order. An invalid item gets an error in its place."""
-    return await _through(hot.choose_batch, engine, request)
+    return await _through(handlers.choose_batch, engine, request)
 
 
 @router.post(
@@ -41,10 +41,10 @@ async def choose_batch(engine: EngineOf, request: Request) -> Response:
 )
 async def feedback_batch(engine: EngineOf, request: Request) -> Response:
     """Many outcomes, answered in order. A Redis outage fails the whole batch."""
-    return await _through(hot.feedback_batch, engine, request)
+    return await _through(handlers.feedback_batch, engine, request)
 
 
-async def _through(route: hot.HotRoute, engine: EngineOf, request: Request) -> Response:
+async def _through(route: handlers.Handler, engine: EngineOf, request: Request) -> Response:
     body = await read_body(request)
     outcome: bytes | ServiceError = await answer_to(partial(route, engine, body))
     if isinstance(outcome, ServiceError):

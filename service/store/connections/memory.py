@@ -25,7 +25,7 @@ class Memory:
         self._found_at = self._evicted_at = -math.inf
 
     @property
-    def crowded(self) -> bool:
+    def nearly_full(self) -> bool:
         return self.share > _CROWDED
 
     def ran_out(self) -> None:

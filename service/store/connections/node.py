@@ -12,12 +12,12 @@ from service.store.connections.channel import Channel
 from service.store.connections.conditions import Condition, Conditions
 from service.store.connections.info import INFO, Info
 from service.store.connections.memory import Memory
-from service.store.connections.priority_lock import Turns
+from service.store.connections.priority_lock import PriorityLock
 from service.store.connections.replicas import Replicas
 from service.store.connections.urls import Address, RedisUrl
 from service.store.format.keys import REGISTRY
 
-_HOT_SECONDS = 1.5
+_URGENT_SECONDS = 1.5
 _BULK_SECONDS = 10.0
 _REFUSED_SECONDS = 2.0
 """How long the refusal of one command is reported, since no probe can tell when it is over."""
@@ -49,7 +49,7 @@ class Node:
         """`key` is any that this server holds the slot of."""
         self.up = True
         """Whether it answers."""
-        self.no_decisions: Condition | None = None
+        self.decisions_blocked_by: Condition | None = None
         """Why new decisions cannot be stored, though it answers."""
         self.replaced = 0.0
         """When its address was last found to lead to another primary, on the monotonic clock."""
@@ -59,15 +59,17 @@ class Node:
         def connect() -> AbstractConnection:
             return url.connection(address)
 
-        self.hot = Channel(connect, _HOT_SECONDS, self._greet, self.replicas, self._set_health)
+        self.urgent = Channel(
+            connect, _URGENT_SECONDS, self._greet, self.replicas, self._set_health
+        )
         """For the commits that callers wait on."""
         self.bulk = Channel(connect, _BULK_SECONDS, self._greet, self.replicas)
         """For slow commands, which must not hold those up."""
         self.snapshots = Channel(connect, _BULK_SECONDS, self._greet, self.replicas)
         """For large states, which must hold up neither."""
-        self.loads, self.large_loads = Turns(), Turns()
+        self.load_lock, self.large_load_lock = PriorityLock(), PriorityLock()
         """One of each is read at a time, so that memory and each round trip are bounded."""
-        self._channels = self.hot, self.bulk, self.snapshots
+        self._channels = self.urgent, self.bulk, self.snapshots
         self._is_private, self._on_change = url.is_private, on_change
         self._refusal: Conditions = {}
         self._command_refusal, self._reported_until = "", 0.0
@@ -81,7 +83,7 @@ class Node:
     def conditions(self) -> Conditions:
         if not self.up:
             return self.memory.conditions | {
-                Condition.UNREACHABLE: self.hot.failure or "no reply for 0.2 s"
+                Condition.UNREACHABLE: self.urgent.failure or "no reply for 0.2 s"
             }
         replicas = self.replicas.conditions if self._heard and not self.demoted else {}
         lately = time.monotonic() < self._reported_until
@@ -94,10 +96,10 @@ class Node:
         return {server for channel in self._channels for server in channel.servers}
 
     async def describe(self) -> Info:
-        return Info(await self.hot.send(INFO))
+        return Info(await self.urgent.send(INFO))
 
     async def inspect(self) -> None:
-        asking = self.hot.send(INFO), self.hot.send(("EVAL", _WRITE_PROBE, 1, self.key))
+        asking = self.urgent.send(INFO), self.urgent.send(("EVAL", _WRITE_PROBE, 1, self.key))
         text, verdict = await asyncio.gather(*asking, return_exceptions=True)
         # A server that is busy refuses both.
         if isinstance(text, bytes):
@@ -106,14 +108,14 @@ class Node:
                 return
         elif not isinstance(text, ResponseError):
             raise text
-        refusal = self.refused(verdict) if isinstance(verdict, ResponseError) else None
+        refusal = self.note_write_refusal(verdict) if isinstance(verdict, ResponseError) else None
         if refusal is None:
             self._set_refusal({})
         elif refusal is Condition.OUT_OF_MEMORY:
             # Only here is the use of memory known as of the refusal itself.
             self.memory.ran_out()
 
-    def refused(self, error: ResponseError) -> Condition | None:
+    def note_write_refusal(self, error: ResponseError) -> Condition | None:
         """Notes a refusal, if it is one that every write would get."""
         code = str(error.status_code)
         if (condition := _REFUSALS.get(code)) is None:
@@ -125,7 +127,7 @@ class Node:
         self._set_refusal({condition: cause})
         return condition
 
-    def refused_command(self, error: ResponseError) -> None:
+    def note_command_refusal(self, error: ResponseError) -> None:
         """Notes any other refusal: a key of the wrong type, a script's lost right, a quota."""
         self._command_refusal = str(error)
         self._reported_until = time.monotonic() + _REFUSED_SECONDS
@@ -171,13 +173,13 @@ class Node:
     def _set_refusal(self, refusal: Conditions) -> None:
         self._refusal = refusal
         full = Condition.MEMORY_FULL in self.memory.conditions
-        self.no_decisions = next(iter(refusal), Condition.MEMORY_FULL if full else None)
+        self.decisions_blocked_by = next(iter(refusal), Condition.MEMORY_FULL if full else None)
         self._on_change(self)
 
     def _set_health(self, up: bool) -> None:
         was_up, self.up = self.up, up
         if was_up and not up:
             # It may be only one connection that broke, which is found out at once.
-            self.hot.send(INFO).cancel()
+            self.urgent.send(INFO).cancel()
         if not (up and was_up):
             self._on_change(self)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 Rank = Callable[[], tuple[int, ...]]
 
 
-class Turns:
+class PriorityLock:
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Future[None], Rank] = {}
         self._busy_since: float | None = None
@@ -19,7 +19,7 @@ class Turns:
         return 0.0 if self._busy_since is None else time.monotonic() - self._busy_since
 
     @asynccontextmanager
-    async def take(self, rank: Rank) -> AsyncIterator[None]:
+    async def hold(self, rank: Rank) -> AsyncIterator[None]:
         self._waiting[turn := asyncio.get_running_loop().create_future()] = rank
         if self._busy_since is None:
             self._busy_since = time.monotonic()

@@ -9,7 +9,7 @@ import pytest
 from loadtest.faults.operations import full_disk
 from loadtest.servers import HOST, free_port, wait_until
 from service.serving.engine import Engine
-from service.state.store_health import Health
+from service.state.store_health import StoreHealth
 from service.store.connections.conditions import Condition
 from service.store.connections.topology import Topology
 from service.store.format.ids import parse_id
@@ -134,7 +134,7 @@ def test_a_refusal_that_only_some_commands_get_is_named_too(rig):
 def test_one_refusal_is_not_said_to_be_over_while_another_hides_it(caplog, monkeypatch):
     monkeypatch.setattr("service.state.store_health._SETTLED_SECONDS", -1)
     caplog.set_level("INFO")
-    health = Health(SimpleNamespace(nodes=[], conditions={}))
+    health = StoreHealth(SimpleNamespace(nodes=[], conditions={}))
     health.note(Condition.WRITES_REFUSED, "NOREPLICAS")
     health.note(Condition.DISK_FULL, "MISCONF")
     for condition, said in ((Condition.WRITES_REFUSED, False), (Condition.DISK_FULL, True)):

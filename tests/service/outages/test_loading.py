@@ -10,7 +10,7 @@ from loadtest.faults.proxy import Proxy
 from loadtest.servers import HOST, wait_until
 from service.management import housekeeping
 from service.state.local_copy import Mirror
-from service.store.connections.priority_lock import Turns
+from service.store.connections.priority_lock import PriorityLock
 from service.store.connections.topology import Topology
 from service.store.format.keys import key_of
 from service.store.messages import Lookups
@@ -91,10 +91,10 @@ def test_a_worker_far_behind_catches_up_with_nothing_large_among_the_commits(sta
 
 def test_a_turn_goes_to_the_lowest_rank_and_survives_cancellation():
     async def work():
-        turns, ranks, order = Turns(), {"first": 9, "a": 3, "b": 2, "c": 1, "d": 0}, []
+        lock, ranks, order = PriorityLock(), {"first": 9, "a": 3, "b": 2, "c": 1, "d": 0}, []
 
         async def take(name):
-            async with turns.take(lambda: (ranks[name],)):
+            async with lock.hold(lambda: (ranks[name],)):
                 order.append(name)
                 await asyncio.sleep(0)
                 ranks["a"] = -1
@@ -103,6 +103,6 @@ def test_a_turn_goes_to_the_lowest_rank_and_survives_cancellation():
         await asyncio.sleep(0)
         tasks[-1].cancel()
         await asyncio.wait(tasks)
-        return order, turns.busy_seconds
+        return order, lock.busy_seconds
 
     assert asyncio.run(work()) == (["first", "a", "c", "b"], 0)

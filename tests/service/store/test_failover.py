@@ -72,7 +72,7 @@ def test_an_address_is_followed_though_the_old_server_is_never_demoted(
         node = servers.node_for(0)
         for proxy.server_port in (old.port, new.port):
             await servers.refresh()
-            await asyncio.gather(*(each.send(("INCR", "n")) for each in (node.hot, node.bulk)))
+            await asyncio.gather(*(each.send(("INCR", "n")) for each in (node.urgent, node.bulk)))
 
     on_topology(f"redis://{HOST}:{proxy.port}", work)
     assert old.client.get("n") == new.client.get("n") == b"2"

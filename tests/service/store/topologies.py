@@ -19,7 +19,7 @@ def on_topology(url, work, wait_replicas=None):
 
 async def write(topology):
     """Whether the replicas confirm it, to come."""
-    channel = topology.node_for(0).hot
+    channel = topology.node_for(0).urgent
     reply, replicated = channel.send(("INCR", "count")), channel.replicated()
     await reply
     return replicated

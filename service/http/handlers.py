@@ -1,7 +1,7 @@
 """/choose and /feedback, from a body to an answer. The fast path and FastAPI both call these."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -17,19 +17,8 @@ from service.domain.parsing import M, parse, validate
 from service.serving.engine import Engine
 
 Answer = Callable[[bytes | ServiceError], None]
-HotRoute = Callable[[Engine, bytes, Answer], None]
+Handler = Callable[[Engine, bytes, Answer], None]
 """Raises a ServiceError at once, or else calls its `Answer` exactly once."""
-
-
-class Reply(NamedTuple):
-    status: int
-    headers: dict[str, str]
-    body: bytes
-
-
-def error_reply(error: ServiceError) -> Reply:
-    headers = {"content-type": "application/problem+json"} | error.headers
-    return Reply(error.status, headers, to_json(error.problem()))
 
 
 def choose(engine: Engine, body: bytes, answer: Answer) -> None:
@@ -55,7 +44,7 @@ def feedback_batch(engine: Engine, body: bytes, answer: Answer) -> None:
     engine.feedback(_items(FeedbackBatch, FeedbackRequest, body), len(body), done)
 
 
-HOT_ROUTES: dict[str, HotRoute] = {
+HANDLERS: dict[str, Handler] = {
     "/choose": choose,
     "/feedback": feedback,
     "/choose/batch": choose_batch,

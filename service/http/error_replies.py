@@ -1,14 +1,28 @@
 """The answer to a request that no route takes, naming the route that was probably meant."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fastapi.routing import APIRoute
+from pydantic_core import to_json
 
 from service.domain import limits
+from service.domain.errors import ServiceError
 from service.domain.parsing import suggestion
 
 
-def explain_miss(method: str, path: str, routes: Sequence[APIRoute]) -> str:
+class Reply(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+def error_reply(error: ServiceError) -> Reply:
+    headers = {"content-type": "application/problem+json"} | error.headers
+    return Reply(error.status, headers, to_json(error.problem()))
+
+
+def explain_unrouted(method: str, path: str, routes: Sequence[APIRoute]) -> str:
     missed = f"There is no {method} {path[: limits.NAME_LENGTH]}"
     if methods := _methods_of(path, routes):
         return f"{missed}; use {' or '.join(methods)}. The routes are listed at /docs."

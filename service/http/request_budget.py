@@ -17,7 +17,7 @@ class Sender(Protocol):
         """Gives up its requests, and releases their bytes."""
 
 
-class Backlog:
+class RequestBudget:
     def __init__(self) -> None:
         self.free = limits.WAITING_BYTES
         self._held: dict[Sender, int] = {}
