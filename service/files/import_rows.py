@@ -7,6 +7,7 @@ from typing import Any
 
 from service.cli.output import plural
 from service.domain import limits
+from service.domain.reward_sums import possible_sum
 from service.files.decision_log import (
     LABELS,
     SHARED_FIELDS,
@@ -20,7 +21,6 @@ from service.files.tables import Row, Table, TableError, remembering
 
 FIELDS = (*SHARED_FIELDS, "count", "reward_sum", "reward_mean", "reward_squares", "experiment")
 _OUTCOMES = ("reward", "reward_sum", "reward_mean")
-_ROUNDING = 1e-9
 _NO_CONTEXT: tuple[dict[str, Any], dict[str, Any]] = ({}, {})
 
 _Details = tuple[str, dict[str, Any] | None, dict[str, Any], dict[str, Any]]
@@ -163,13 +163,12 @@ class History:
             return "skipped: with a count of 0"
         total = row.number(self._columns[self._outcome])
         total *= count if self._outcome == "reward_mean" else 1
-        slack = _ROUNDING * abs(total)
-        low, high = count * self._reward["min"], count * self._reward["max"]
-        if not (count and low - slack <= total <= high + slack):
+        reward_sum = possible_sum(total, count, self._reward["min"], self._reward["max"])
+        if not count or reward_sum is None:
             raise row.error(
                 f"{plural(count, 'reward')} in {self._range()} cannot add up to {total:g}"
             )
-        entry = {"count": count, "reward_sum": float(min(max(total, low), high))}
+        entry = {"count": count, "reward_sum": reward_sum}
         if "reward_squares" in self._columns:
             squares = row.optional_number(self._columns["reward_squares"])
             if squares is not None:

@@ -10,6 +10,7 @@ from service.domain import limits
 from service.domain.errors import ImportIdReused, InvalidRequest, LimitExceeded
 from service.domain.imports import Import, ImportReceipt
 from service.domain.parsing import suggestion
+from service.domain.reward_sums import possible_sum
 from service.management.definitions import ATTEMPTS, append, contended
 from service.serving.engine import Engine
 from service.state.state import View
@@ -57,9 +58,8 @@ def _imported(view: View, given: Import) -> list[Any]:
         if row.arm not in experiment.row_of:
             hint = suggestion(row.arm, experiment.listed)
             raise InvalidRequest(f"rows[{index}].arm: there is no arm {row.arm!r}{hint}.")
-        low, high = row.count * rules.min, row.count * rules.max
-        total = min(max(row.reward_sum, low), high)
-        if not math.isclose(total, row.reward_sum) and not (rules.clip and row.count == 1):
+        total = possible_sum(row.reward_sum, row.count, rules.min, rules.max, rules.clip)
+        if total is None:
             raise InvalidRequest(
                 f"rows[{index}].reward_sum: with a count of {row.count:g}, rewards from "
                 f"{rules.min:g} to {rules.max:g} cannot add up to {row.reward_sum:g}."

@@ -179,6 +179,7 @@ def test_an_interrupted_import_goes_on_where_it_stopped(run, new_experiment, tot
         ("arm,reward\nred,1\nred,2\n", "line 3: the reward 2 is outside"),
         ("arm,count,reward_sum\nred,5,1\nred,5,6\n", "line 3: 5 rewards in"),
         ("arm,count,reward_sum\nred,1,6\n", "line 2: 1 reward in"),
+        ("arm,count,reward_mean\nred,5,1e308\n", "line 2: 5 rewards in"),
         ("arm,count,reward\nred,5,1\n", "could be a sum or a mean"),
         ("arm,views,reward_sum\nred,5,1\n", "--column count="),
         ("arm,views,clicks\nred,5,1\n", "--column reward_sum="),
