@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from policies.core.problem import Floats, Problem, worth_of
-from policies.simulation.worlds.base import Scene, World
+from policies.simulation.worlds.base import Conditions, World
 from policies.simulation.worlds.stochastic import Bernoulli, Switching
 from policies.simulation.worlds.visitors import TwoKinds
 
@@ -18,8 +18,8 @@ class Seasonal(Bernoulli):
         super().__init__(means)
         self._level = level
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
-        return Scene(self.means * self._level(played + np.arange(float(turns))[:, None]))
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
+        return Conditions(self.means * self._level(played + np.arange(float(turns))[:, None]))
 
 
 class Baskets(Bernoulli):

@@ -8,7 +8,7 @@ import numpy as np
 from policies.core.base import Policy
 from policies.core.problem import Floats, Ints, Problem
 from policies.estimators.events import Changes, ReportSettings
-from policies.estimators.evidence import Evidence
+from policies.estimators.period_sums import PeriodSums
 from policies.estimators.report import Report
 from policies.simulation.players import Offer, PolicyPlayer
 from policies.simulation.worlds.base import World
@@ -32,7 +32,7 @@ class Traces:
         setting = ReportSettings(
             0, 1, False, available, available, prices, control, 0, self.problem.has_context
         )
-        evidence = Evidence(arms)
+        evidence = PeriodSums(arms)
         for start in range(0, rounds, every):
             evidence.add(self._changes(run, np.arange(start, min(start + every, rounds))))
             yield evidence.report(setting, lambda first, last: np.ones((len(first), arms)))
@@ -66,9 +66,9 @@ def record(world: World, policy: Policy, rounds: int, runs: int, seed: int = 0) 
     forgone, steps, played = np.zeros((runs, problem.arms)), [], 0
     while played < rounds:
         turns = min(1 + played // 100, rounds - played)
-        scene = world.scene(played, turns, world_rng)
-        arms = player.choose(Offer(turns, everything, scene.contexts))
-        means = np.broadcast_to(scene.means, (runs, turns, problem.arms))
+        conditions = world.conditions(played, turns, world_rng)
+        arms = player.choose(Offer(turns, everything, conditions.contexts))
+        means = np.broadcast_to(conditions.means, (runs, turns, problem.arms))
         rewards = world.pay(np.take_along_axis(means, arms[..., None], 2)[..., 0], world_rng)
         player.learn(rewards, None)
         money = means if problem.prices is None else means * problem.prices

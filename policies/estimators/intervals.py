@@ -14,28 +14,32 @@ _BORROWED_EVENTS = 10.0
 
 
 @dataclass(frozen=True)
-class Tally:
+class RewardSums:
     """Sums over observations. The arrays share a shape whose last axis is the arm."""
 
     count: Floats
     total: Floats
     square: Floats
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.count + other.count, self.total + other.total, self.square + other.square)
+    def __add__(self, other: "RewardSums") -> "RewardSums":
+        return RewardSums(
+            self.count + other.count, self.total + other.total, self.square + other.square
+        )
 
     @property
     def mean(self) -> Floats:
         """Zero where nothing was seen."""
         return np.minimum(np.maximum(ratio(self.total, self.count), 0.0), 1.0)
 
-    def over_periods(self) -> "Tally":
-        return Tally(self.count.sum(axis=0), self.total.sum(axis=0), self.square.sum(axis=0))
+    def over_periods(self) -> "RewardSums":
+        return RewardSums(self.count.sum(axis=0), self.total.sum(axis=0), self.square.sum(axis=0))
 
-    def rescaled(self, low: float, high: float) -> "Tally":
+    def rescaled(self, low: float, high: float) -> "RewardSums":
         span = high - low
         total = self.total - low * self.count
-        return Tally(self.count, total / span, (self.square - low * (self.total + total)) / span**2)
+        return RewardSums(
+            self.count, total / span, (self.square - low * (self.total + total)) / span**2
+        )
 
     def dispersion(self) -> Floats:
         """Each arm's variance as a share of mean x (1 - mean), the most that it could be.
@@ -61,7 +65,7 @@ class Tally:
 
 def mean_interval(count: Floats, total: Floats, squares: Floats, low: float, high: float) -> Floats:
     """(K, 2): a 95% interval for each arm's mean. An arm without data gets the whole range."""
-    tally = Tally(count, total, squares).rescaled(low, high)
+    tally = RewardSums(count, total, squares).rescaled(low, high)
     bounds = np.column_stack(score_bounds(tally.mean, np.maximum(count, 0) / tally.dispersion()))
     interval: Floats = low + (high - low) * bounds.clip(0, 1)
     return interval

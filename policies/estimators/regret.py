@@ -6,29 +6,29 @@ from statistics import NormalDist
 import numpy as np
 
 from policies.core.problem import Bools, Floats, Ints
-from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import Z, ratio
-from policies.estimators.ledger import Ledger
+from policies.estimators.model.arm_model import ArmModel
+from policies.estimators.period_data import PeriodData
 
 
-def exact_regret(ledger: Ledger) -> Floats:
+def exact_regret(data: PeriodData) -> Floats:
     """(P,): cumulative realised regret against the best arm in hindsight."""
-    advantage = (ledger.sign * ledger.sums("advantage")).cumsum(axis=0)
-    took_part = (ledger.sums("answered") + ledger.sums("unplayed_answered")).cumsum(axis=0) > 0
+    advantage = (data.sign * data.sums("advantage")).cumsum(axis=0)
+    took_part = (data.sums("answered") + data.sums("unplayed_answered")).cumsum(axis=0) > 0
     regret: Floats = np.where(took_part, advantage, -np.inf).max(axis=1)
     return np.where(np.isfinite(regret), regret, 0.0)
 
 
-def estimated_regret(arms: Comparison) -> Floats:
+def estimated_regret(arms: ArmModel) -> Floats:
     """(3, P): cumulative pseudo-regret, and its lower and upper bounds.
 
     For each arm this finds what it would have added on the decisions that it was eligible for and
     did not get. Regret is the largest of these, summed over the stretches with the same arms.
     The upper bound need hold only for the truly best arm; the lower must hold for all at once.
     """
-    ledger = arms.ledger
+    data = arms.data
     missed = np.maximum(arms.offered - arms.served, 0.0)
-    part = ratio(missed, ledger.traffic - arms.served)
+    part = ratio(missed, data.traffic - arms.served)
 
     def of_others(amounts: Floats) -> Floats:
         others: Floats = amounts.sum(axis=1, keepdims=True) - amounts
@@ -37,7 +37,7 @@ def estimated_regret(arms: Comparison) -> Floats:
     def gain(value: Floats) -> Floats:
         return missed * value - part * of_others(arms.served * value)
 
-    listed = ledger.sums("listed") > 0
+    listed = data.sums("listed") > 0
     wide = NormalDist().inv_cdf(1 - 0.025 / max(int(listed.any(axis=0).sum()), 1))
     plain, fair = gain(arms.value), gain(arms.without_luck)
     doubt = 0.0 if arms.doubt is None else arms.offered * arms.doubt[0]

@@ -8,20 +8,26 @@ from typing import Literal
 import numpy as np
 
 from policies.core.problem import Floats
-from policies.estimators.comparison import Comparison, compared
-from policies.estimators.gains import lifts_by_baseline, like_the_last, summed
 from policies.estimators.intervals import TINY, ratio
-from policies.estimators.ledger import Ledger
+from policies.estimators.lifetime_lift import lifts_by_baseline, measured_like_latest, summed
 from policies.estimators.lift import Lift
+from policies.estimators.means import (
+    ArmMeans,
+    LearnedMeans,
+    agree,
+    from_context_model,
+    standardized,
+)
+from policies.estimators.model.arm_model import ArmModel, fit_arm_model
+from policies.estimators.period_data import PeriodData
 from policies.estimators.regret import estimated_regret, exact_regret
-from policies.estimators.standardized import Learned, Rates, agree, from_context_model, standardized
 from policies.estimators.winner import contenders, probability_best, winner
 
 _DIGITS = 9
 
 
 @dataclass(frozen=True)
-class Regret:
+class CumulativeRegret:
     """In the caller's units, or money."""
 
     value: float
@@ -49,73 +55,75 @@ class Report:
 
     def __init__(
         self,
-        ledger: Ledger,
+        data: PeriodData,
         times: Floats,
         recent: Floats,
         final: list[Lift],
-        learned: Learned | None,
+        learned: LearnedMeans | None,
     ) -> None:
-        self._ledger, self._times, self._recent = ledger, times, recent
+        self._data, self._times, self._recent = data, times, recent
         self._final, self._learned = final, learned
 
     @cached_property
     def share(self) -> Floats:
         """(K,): of the recent traffic of the arms that can still be served."""
-        recent = self._recent * self._ledger.setting.available
+        recent = self._recent * self._data.setting.available
         return ratio(recent, recent.sum()).round(_DIGITS)
 
     @cached_property
-    def rates(self) -> Rates:
+    def rates(self) -> ArmMeans:
         """What each arm would earn on the same traffic."""
-        ledger, nothing = self._ledger, np.zeros(len(self._recent))
-        if self._arms is None or not (rivals := contenders(ledger)).any():
-            return Rates(nothing, nothing)
+        data, nothing = self._data, np.zeros(len(self._recent))
+        if self._arms is None or not (rivals := contenders(data)).any():
+            return ArmMeans(nothing, nothing)
         found = [standardized(self._arms, rivals)]
-        if self._learned and (modelled := from_context_model(ledger, self._learned)):
+        if self._learned and (modelled := from_context_model(data, self._learned)):
             found.append(modelled)
         return max(found, key=lambda rates: float(np.log1p(rates.count[rivals]).sum()))
 
     @cached_property
     def means(self) -> Floats:
         """(K,): those of `rates`; or the arms' own, which are surer, if the traffic seems alike."""
-        ledger, rates = self._ledger, self.rates
+        data, rates = self._data, self.rates
         if self._learned:
             own = self._learned.observed()
         else:
-            seen, arms = ledger.top.over_periods(), len(rates.mean)
-            own = Rates(seen.mean[:arms], (seen.count / ledger.dispersion)[:arms])
+            seen, arms = data.top.over_periods(), len(rates.mean)
+            own = ArmMeans(seen.mean[:arms], (seen.count / data.dispersion)[:arms])
         regimes = self._arms.regimes if self._arms else []
-        steady = len(regimes) == 1 and regimes[0].steady and not ledger.contextual.any()
+        steady = len(regimes) == 1 and regimes[0].steady and not data.contextual.any()
         alike = steady and agree(rates, own)
         return np.where(alike | (rates.count == 0), own.mean, rates.mean)
 
     @cached_property
     def probability_best(self) -> Floats:
-        return probability_best(self._ledger, replace(self.rates, mean=self.means))
+        return probability_best(self._data, replace(self.rates, mean=self.means))
 
     @cached_property
     def winner(self) -> int | None:
         return winner(self._arms) if self._arms else None
 
     @cached_property
-    def regret(self) -> Regret:
+    def regret(self) -> CumulativeRegret:
         latest = self._regrets[:, -1].tolist() if len(self._times) else (0.0, 0.0, 0.0)
-        value, low, high = self._tidy(*latest, decisions=self._ledger.traffic.sum())
-        return Regret(value, (low, high), "exact" if self._ledger.fully_seen else "estimated")
+        value, low, high = self._tidy(*latest, decisions=self._data.traffic.sum())
+        return CumulativeRegret(
+            value, (low, high), "exact" if self._data.fully_seen else "estimated"
+        )
 
     @cached_property
     def lifts(self) -> list[Lift]:
         """Against each baseline that there has been, the latest last."""
 
-        def compare(part: Ledger) -> Comparison | None:
-            return self._arms if part is self._ledger else compared(part)
+        def compare(part: PeriodData) -> ArmModel | None:
+            return self._arms if part is self._data else fit_arm_model(part)
 
-        return [*self._final, *lifts_by_baseline(self._ledger, compare)]
+        return [*self._final, *lifts_by_baseline(self._data, compare)]
 
     @cached_property
     def lift(self) -> Lift | None:
         """Over all the decisions that were measured in the same way as the latest."""
-        return self._tidy_lift(like_the_last(self.lifts))
+        return self._tidy_lift(measured_like_latest(self.lifts))
 
     @cached_property
     def whole_lift(self) -> Lift | None:
@@ -123,7 +131,7 @@ class Report:
 
     @cached_property
     def history(self) -> Timeline:
-        served = self._ledger.served + self._ledger.sums("lower_served")
+        served = self._data.served + self._data.sums("lower_served")
         traffic = served.sum(axis=1, keepdims=True)
         shares = ratio(served[:, : len(self._recent)], traffic)
         return Timeline(
@@ -145,24 +153,24 @@ class Report:
 
     def _tidy(self, *figures: float, decisions: float = 1.0) -> list[float]:
         """Without rounding noise, which differs between workers that summed in other batches."""
-        setting = self._ledger.setting
+        setting = self._data.setting
         margin = 1.0 if setting.margins is None else np.abs(setting.margins).max()
         noise = TINY * 10 * (setting.high - setting.low) * margin * decisions
         return [float(f"{each:.{_DIGITS}g}") if abs(each) > noise else 0.0 for each in figures]
 
     @cached_property
-    def _arms(self) -> Comparison | None:
-        return compared(self._ledger)
+    def _arms(self) -> ArmModel | None:
+        return fit_arm_model(self._data)
 
     @cached_property
     def _regrets(self) -> Floats:
-        if self._ledger.fully_seen:
-            return np.tile(exact_regret(self._ledger), (3, 1))
+        if self._data.fully_seen:
+            return np.tile(exact_regret(self._data), (3, 1))
         if self._arms is not None:
             return estimated_regret(self._arms)
         # With nothing observed, any decision may have lost the whole range.
-        offset, slope = self._ledger.worth(self._ledger.margins_now)
-        most = np.ptp([offset, offset + slope]) * self._ledger.traffic.cumsum()
+        offset, slope = self._data.worth(self._data.margins_now)
+        most = np.ptp([offset, offset + slope]) * self._data.traffic.cumsum()
         return np.array([0 * most, 0 * most, most])
 
 
@@ -171,11 +179,11 @@ def total_lift(reports: Iterable[Report]) -> Lift | None:
     return summed(lifts) if lifts else None
 
 
-def total_regret(reports: Iterable[Report]) -> Regret:
+def total_regret(reports: Iterable[Report]) -> CumulativeRegret:
     """The bounds are added: the errors of a maximum lean one way, and do not cancel."""
     regrets = [report.regret for report in reports]
     exact = bool(regrets) and all(regret.kind == "exact" for regret in regrets)
-    return Regret(
+    return CumulativeRegret(
         sum(regret.value for regret in regrets),
         (sum(regret.interval[0] for regret in regrets), sum(r.interval[1] for r in regrets)),
         "exact" if exact else "estimated",

@@ -5,13 +5,13 @@ from math import log
 import numpy as np
 
 from policies.core.problem import Bools, Floats
-from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import ratio
-from policies.estimators.ledger import Ledger
+from policies.estimators.means import ArmMeans
+from policies.estimators.model.arm_model import ArmModel
+from policies.estimators.model.regimes import since_arms_moved
+from policies.estimators.period_data import PeriodData
 from policies.estimators.population import posterior
-from policies.estimators.regimes import since_arms_moved
 from policies.estimators.stages import NEARLY_ALL
-from policies.estimators.standardized import Rates
 
 _FALSE_WINNERS = 0.05
 _BETS = 3 * 0.5 ** np.arange(10.0)[:, None, None]
@@ -19,23 +19,23 @@ _BETS = 3 * 0.5 ** np.arange(10.0)[:, None, None]
 _GRID = np.linspace(-4.0, 4.0, 41)
 
 
-def contenders(ledger: Ledger) -> Bools:
+def contenders(data: PeriodData) -> Bools:
     """(K,). A pause does not make an arm worse, so a paused one counts if it was ever served."""
-    setting = ledger.setting
-    served = ledger.served[:, : len(setting.listed)].any(axis=0)
+    setting = data.setting
+    served = data.served[:, : len(setting.listed)].any(axis=0)
     contending: Bools = setting.available | (setting.listed & served)
     return contending
 
 
-def probability_best(ledger: Ledger, rates: Rates) -> Floats:
+def probability_best(data: PeriodData, rates: ArmMeans) -> Floats:
     """(K,): by today's margins. NaN for an arm that is no contender, and if nothing is known."""
     from scipy.special import log_ndtr
 
-    rows, chances = np.flatnonzero(contenders(ledger)), np.full(len(rates.mean), np.nan)
+    rows, chances = np.flatnonzero(contenders(data)), np.full(len(rates.mean), np.nan)
     mean, count = rates.mean[rows], rates.count[rows]
     if not count.any():
         return chances
-    centre, spread = posterior(mean, count, *ledger.worth(ledger.margins_now[rows]), 1.0)
+    centre, spread = posterior(mean, count, *data.worth(data.margins_now[rows]), 1.0)
     floor, ceiling = (centre - 4 * spread).max(), (centre + 6 * spread).max()
     leaders = np.argsort(spread - centre)[:3, None]
     grid = np.union1d(np.linspace(floor, ceiling, 40), centre[leaders] + spread[leaders] * _GRID)
@@ -49,22 +49,22 @@ def probability_best(ledger: Ledger, rates: Rates) -> Floats:
     return chances
 
 
-def winner(arms: Comparison) -> int | None:
+def winner(arms: ArmModel) -> int | None:
     """The arm shown to be better than every other contender, however often one looks."""
-    ledger = arms.ledger
-    rows = np.flatnonzero(contenders(ledger))
+    data = arms.data
+    rows = np.flatnonzero(contenders(data))
     if len(rows) < 2:
         return None
-    mean, count = ledger.side_by_side
+    mean, count = data.side_by_side
     # Where periods have merged across a change of arms, some saw only a part of the traffic.
-    count = count * (ledger.sums("listed") >= NEARLY_ALL * ledger.traffic)
-    columns, periods = ledger.served.shape[1], slice(None)
+    count = count * (data.sums("listed") >= NEARLY_ALL * data.traffic)
+    columns, periods = data.served.shape[1], slice(None)
     if len(arms.regimes) > 1:
         periods = since_arms_moved(arms.mean[:, :columns], arms.count[:, :columns])
     mean, count = mean[periods, rows], count[periods, rows]
-    offset, slope = ledger.worth(ledger.margins_now[rows])
+    offset, slope = data.worth(data.margins_now[rows])
     leader = _leader(offset + slope * mean, count)
-    evidence = _evidence(mean, count, offset, slope, ledger.dispersion[rows], leader)
+    evidence = _evidence(mean, count, offset, slope, data.dispersion[rows], leader)
     evidence[leader] = np.inf
     return int(rows[leader]) if evidence.min() > log(len(rows) / _FALSE_WINNERS) else None
 

@@ -38,7 +38,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Score:
+class PolicyResult:
     policy: str
     full_feedback: bool
     rounds: list[int]
@@ -59,7 +59,7 @@ class Score:
 
 def score(
     label: str, policy: Policy, world: World, setup: Setup, on_progress: Callable[[int], object]
-) -> Score:
+) -> PolicyResult:
     full_feedback = setup.full_feedback or policy.needs_full_feedback
     result = simulate(
         world,
@@ -74,7 +74,7 @@ def score(
     )
     assert result.regret is not None
     by_arm = np.mean(result.pseudo_regret_by_arm * world.unit, axis=0).tolist()
-    return Score(
+    return PolicyResult(
         policy=label,
         full_feedback=full_feedback,
         rounds=result.rounds.tolist(),

@@ -15,22 +15,24 @@ from policies.simulation.worlds import visitors
 from policies.simulation.worlds.base import World
 
 
-class Trial(NamedTuple):
+class ContextTrial(NamedTuple):
     world: World
     rounds: int
     learn_every: int
 
 
 TRIALS = {
-    "two-kinds": Trial(visitors.TwoKinds(), 1_000_000, 2000),
-    "needle": Trial(visitors.TwoKinds(idle=8), 200_000, 1000),
-    "irrelevant": Trial(visitors.Irrelevant(), 100_000, 500),
-    "tastes": Trial(visitors.Tastes(), 100_000, 500),
-    "catalogue": Trial(visitors.Catalogue(), 50_000, 250),
-    "budgets": Trial(visitors.Budgets(), 50_000, 250),
-    "swap": Trial(visitors.TwoKinds(0.5, 0.3, swaps=True), 40_000, 200),
-    "rare-clicks": Trial(visitors.Segments(0.002 + 0.003 * np.eye(3, 5)), 300_000, 5000),
-    "rare-alike": Trial(visitors.Segments(0.002 + 0.003 * np.eye(5)[[0] * 3]), 300_000, 5000),
+    "two-kinds": ContextTrial(visitors.TwoKinds(), 1_000_000, 2000),
+    "needle": ContextTrial(visitors.TwoKinds(idle=8), 200_000, 1000),
+    "irrelevant": ContextTrial(visitors.Irrelevant(), 100_000, 500),
+    "tastes": ContextTrial(visitors.Tastes(), 100_000, 500),
+    "catalogue": ContextTrial(visitors.Catalogue(), 50_000, 250),
+    "budgets": ContextTrial(visitors.Budgets(), 50_000, 250),
+    "swap": ContextTrial(visitors.TwoKinds(0.5, 0.3, swaps=True), 40_000, 200),
+    "rare-clicks": ContextTrial(visitors.Segments(0.002 + 0.003 * np.eye(3, 5)), 300_000, 5000),
+    "rare-alike": ContextTrial(
+        visitors.Segments(0.002 + 0.003 * np.eye(5)[[0] * 3]), 300_000, 5000
+    ),
 }
 
 

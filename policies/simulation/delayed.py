@@ -26,7 +26,7 @@ class Stall:
 
 
 @dataclass(frozen=True)
-class Reporting:
+class FeedbackTiming:
     """How an application reports rewards, after exponentially distributed delays."""
 
     mean_delay: float
@@ -47,20 +47,20 @@ class Reporting:
         held_up = (stall.start < heard) & (heard <= stall.end)
         return np.where(held_up, np.where(kept, stall.end, np.inf), heard)
 
-    def weighing_silence(self, policy: Policy) -> NewPlayer:
-        return partial(WeighingSilence, policy, self)
+    def weighing_unanswered(self, policy: Policy) -> NewPlayer:
+        return partial(WeighingUnanswered, policy, self)
 
     def waiting_for_the_window(self, policy: Policy) -> NewPlayer:
         return partial(WaitingForTheWindow, self, policy)
 
 
-class WeighingSilence:
+class WeighingUnanswered:
     """Learns as the service does: an answer when it comes, and silence by its age."""
 
     def __init__(
         self,
         policy: Policy,
-        reporting: Reporting,
+        reporting: FeedbackTiming,
         problem: Problem,
         runs: int,
         rng: np.random.Generator,
@@ -141,7 +141,7 @@ class WeighingSilence:
 class WaitingForTheWindow(PolicyPlayer):
     """Learns a decision's outcome only when its window has closed. That is unbiased, but slow."""
 
-    def __init__(self, reporting: Reporting, *as_for_any_player: Any) -> None:
+    def __init__(self, reporting: FeedbackTiming, *as_for_any_player: Any) -> None:
         super().__init__(*as_for_any_player)
         self._reporting = reporting
         self._open: deque[tuple[int, Observations]] = deque()

@@ -59,22 +59,22 @@ def simulate(
 
     for played in range(0, rounds, learn_every):
         turns = min(learn_every, rounds - played)
-        scene = world.scene(played, turns, world_rng)
-        eligible = everything if scene.eligible is None else everything & scene.eligible
-        arms = player.choose(Offer(turns, eligible, scene.contexts))
+        conditions = world.conditions(played, turns, world_rng)
+        eligible = everything if conditions.eligible is None else everything & conditions.eligible
+        arms = player.choose(Offer(turns, eligible, conditions.contexts))
         world.observe(arms)
 
         shape, chosen = (runs, turns, problem.arms), (run, np.arange(turns), arms)
-        means = np.broadcast_to(scene.means, shape)
-        every = None if scene.rewards is None else np.broadcast_to(scene.rewards, shape)
+        means = np.broadcast_to(conditions.means, shape)
+        every = None if conditions.rewards is None else np.broadcast_to(conditions.rewards, shape)
         if every is None and (full_feedback or hindsight):
             every = world.pay(means, world_rng)
         rewards = world.pay(means[chosen], world_rng) if every is None else every[chosen]
         player.learn(rewards, every if full_feedback else None)
 
-        values = problem.value(scene.means)
-        if scene.eligible is not None:
-            values = np.where(scene.eligible, values, -np.inf)
+        values = problem.value(conditions.means)
+        if conditions.eligible is not None:
+            values = np.where(conditions.eligible, values, -np.inf)
         earned = problem.value(rewards, arms)
         score.add(arms, values.max(axis=2) - problem.value(means[chosen], arms), earned)
         if hindsight and every is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from policies.core.problem import MISSING, Contexts, Ints, Problem
 from policies.features.layout import Layout
-from policies.simulation.worlds.base import Scene, World
+from policies.simulation.worlds.base import Conditions, World
 from service.files.tables import Row, Table, TableError, column_key
 from service.files.total_row import refuse_totals
 
@@ -30,10 +30,10 @@ class Labelled(World):
     def start(self, runs: int, rounds: int, rng: np.random.Generator) -> None:
         self._order = np.array([rng.permutation(len(self.labels))[:rounds] for _ in range(runs)])
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         rows = self._order[:, played : played + turns]
         right = (self.labels[rows][..., None] == np.arange(self.problem.arms)).astype(np.float64)
-        return Scene(right, right, contexts=self.contexts.take(rows.ravel()))
+        return Conditions(right, right, contexts=self.contexts.take(rows.ravel()))
 
 
 def labelled_in(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from policies.core.problem import Floats, Problem
-from policies.simulation.worlds.base import Scene, World
+from policies.simulation.worlds.base import Conditions, World
 from service.files.tables import Row, Table, TableError, column_key
 from service.files.total_row import refuse_totals
 
@@ -23,9 +23,9 @@ class Recorded(World):
         self.unit = abs(self.problem.best - self.problem.worst)
         self.binary = bool(np.isin(self.rewards, (0, 1)).all())
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         rewards = self.rewards[None, played : played + turns]
-        return Scene(rewards, rewards)
+        return Conditions(rewards, rewards)
 
 
 @dataclass(frozen=True)

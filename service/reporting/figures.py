@@ -8,9 +8,9 @@ import numpy as np
 from policies.core.moments import NO_WEIGHT
 from policies.core.problem import Bools, Floats, Progress
 from policies.core.totals import COUNT, EXPOSURE, SQUARES, SUM
-from policies.estimators.intervals import Tally, ratio, score_bounds
+from policies.estimators.intervals import RewardSums, ratio, score_bounds
+from policies.estimators.means import ArmMeans
 from policies.estimators.report import Report
-from policies.estimators.standardized import Rates
 from service.reporting.schemas import Counts
 from service.state.state import View
 
@@ -81,15 +81,15 @@ class Standing:
         view = self.view
         return view.evidence.report(view.setting, partial(view.maturity, self.now), self)
 
-    def observed(self) -> Rates:
-        """See `Learned`."""
+    def observed(self) -> ArmMeans:
+        """See `LearnedMeans`."""
         totals, origin = self.totals, self._from_policy(np.array(self.experiment.problem.origin))
-        tally = Tally(*totals[:, [COUNT, SUM, SQUARES]].T).rescaled(*self.view.extent)
+        tally = RewardSums(*totals[:, [COUNT, SUM, SQUARES]].T).rescaled(*self.view.extent)
         mean = origin + (tally.mean - origin) * ratio(tally.count, totals[:, EXPOSURE])
-        return Rates(mean.clip(0, 1), totals[:, EXPOSURE] / tally.dispersion())
+        return ArmMeans(mean.clip(0, 1), totals[:, EXPOSURE] / tally.dispersion())
 
     def over_contexts(self) -> tuple[Floats, Floats] | None:
-        """See `Learned`."""
+        """See `LearnedMeans`."""
         experience, problem = self.experience, self.experiment.problem
         if not problem.has_context:
             return None

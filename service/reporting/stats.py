@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from policies.core.problem import Floats
 from policies.core.totals import COUNT, SQUARES, SUM
-from policies.estimators.gains import like_the_last
 from policies.estimators.intervals import mean_interval
+from policies.estimators.lifetime_lift import measured_like_latest
 from policies.estimators.lift import Lift
-from policies.estimators.report import Regret, Report, total_lift, total_regret
+from policies.estimators.report import CumulativeRegret, Report, total_lift, total_regret
 from service.reporting import schemas
 from service.reporting.figures import Standing
 from service.state.state import IGNORED_CONTEXT
@@ -100,7 +100,7 @@ def _arms(standing: Standing, wanted: list[int] | slice) -> dict[str, schemas.Ar
     return {name: arms[name] for name in experiment.listed if name in arms} | arms
 
 
-def regret_of(regret: Regret) -> schemas.RegretStats:
+def regret_of(regret: CumulativeRegret) -> schemas.RegretStats:
     return {"value": regret.value, "interval": regret.interval, "kind": regret.kind}
 
 
@@ -114,7 +114,10 @@ def lift_of(standing: Standing) -> schemas.LiftStats | None:
             return "uniform"
         return arms[column].name if 0 <= column < len(arms) else "a forgotten control"
 
-    last, columns = report.lift.against, [lift.against for lift in like_the_last(report.lifts)]
+    last, columns = (
+        report.lift.against,
+        [lift.against for lift in measured_like_latest(report.lifts)],
+    )
     known = (each for each in dict.fromkeys(columns) if each in range(len(arms)) and each != last)
     return {
         "against": name(last),

@@ -13,7 +13,7 @@ import numpy as np
 
 from policies.core.problem import Floats
 from policies.estimators.events import ReportSettings
-from policies.estimators.evidence import Evidence
+from policies.estimators.period_sums import PeriodSums
 from policies.learning.experience import Experience
 from policies.learning.windows import with_arms
 from service.domain.errors import Unavailable
@@ -44,7 +44,7 @@ class View:
         """The next decision's number."""
         self._folded = 0
         self.experience = Experience(experiment.policy, experiment.problem)
-        self.evidence = Evidence(experiment.problem.arms)
+        self.evidence = PeriodSums(experiment.problem.arms)
         self.tallies: Counter[str] = Counter()
         self.voided = np.zeros(experiment.problem.arms)
         """Decisions that counted, until it turned out that their callers got a fallback."""
@@ -64,7 +64,7 @@ class View:
             Counter(stored["tallies"]),
         )
         view.experience.restore(stored["experience"])
-        view.evidence = Evidence.from_arrays(stored["evidence"])
+        view.evidence = PeriodSums.from_arrays(stored["evidence"])
         view.voided = np.frombuffer(stored["voided"]).copy()
         view.extent = tuple(stored["extent"])
         return view
@@ -131,7 +131,7 @@ class View:
         )
 
     def maturity(self, now: float, first: Floats, last: Floats) -> Floats:
-        """See `policies.estimators.evidence.Maturity`."""
+        """See `policies.estimators.period_sums.Maturity`."""
         windows = self.experience.windows
         weights = np.ones((len(first), len(self.experiment.arms)))
         waiting = last >= windows.open_since

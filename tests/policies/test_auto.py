@@ -15,7 +15,7 @@ from policies.learning.learner import Learner
 from policies.simulation.comparison import Setup
 from policies.simulation.players import Offer, PolicyPlayer, playing
 from policies.simulation.simulator import simulate
-from policies.simulation.suite.courses import tidal
+from policies.simulation.suite.rate_curves import with_trend
 from policies.simulation.suite.scores import play
 from policies.simulation.suite.trials import FURTHER, MAIN
 from policies.simulation.suite.worlds import Drawn
@@ -239,7 +239,9 @@ def test_under_a_tide_arms_that_never_ran_together_are_still_compared():
 
 
 def test_full_feedback_settles_on_the_best_arm_under_a_tide():
-    world = Drawn(3, tidal(lambda rng, shape: lambda time: np.tile([0.1, 0.2, 0.1], (shape[0], 1))))
+    world = Drawn(
+        3, with_trend(lambda rng, shape: lambda time: np.tile([0.1, 0.2, 0.1], (shape[0], 1)))
+    )
     pulls = simulate(world, playing(Auto()), 10_000, 10, learn_every=100, full_feedback=True).pulls
     assert pulls[:, 1].min() > 9_500
 

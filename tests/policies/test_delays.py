@@ -5,14 +5,14 @@ import pytest
 
 from policies.auto import Auto
 from policies.core.problem import Problem
-from policies.simulation.delayed import Reporting
+from policies.simulation.delayed import FeedbackTiming
 from policies.simulation.players import Offer
 from policies.stochastic.thompson import Thompson
 
 PER_SECOND, RUNS, STEP = 200, 4, 5
 
 
-class SlowAndPrompt(Reporting):
+class SlowAndPrompt(FeedbackTiming):
     def delays(self, arms, rng):
         return np.where(arms == 0, self.mean_delay, 0.0)
 
@@ -22,7 +22,7 @@ def test_ten_percent_after_fifty_seconds_beats_five_percent_at_once(policy):
     """And it keeps the lead: its young silence is never mistaken for a fall in its rate."""
     rng, rates = np.random.default_rng(0), np.array([0.1, 0.05])
     reporting = SlowAndPrompt(50 * PER_SECOND, window=60 * PER_SECOND)
-    player = reporting.weighing_silence(policy)(Problem(2), RUNS, rng)
+    player = reporting.weighing_unanswered(policy)(Problem(2), RUNS, rng)
     offer, to_slow = Offer(STEP * PER_SECOND, np.ones((RUNS, 1, 2), bool), None), []
     for _ in range(6 * 60 // STEP):
         arms = player.choose(offer)

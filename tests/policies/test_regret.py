@@ -19,7 +19,7 @@ from policies.simulation.players import playing
 from policies.simulation.published import bernoulli_figures, gaussian_figures, hedge_figures
 from policies.simulation.simulator import expected_regret, simulate
 from policies.simulation.worlds.adversaries import Oblivious, Undercutter
-from policies.simulation.worlds.base import Scene
+from policies.simulation.worlds.base import Conditions
 from policies.simulation.worlds.stochastic import Bernoulli, Correlated, Gaussian, Switching
 from policies.stochastic.correlated import CorrelatedThompson, CorrelatedUcb
 from policies.stochastic.explore_then_commit import Etc
@@ -90,8 +90,8 @@ def test_exp3_ix_holds_in_every_run_against_an_opponent_who_adapts():
 
 
 class OftenAbsent(Bernoulli):
-    def scene(self, played, turns, rng):
-        return Scene(self.means, eligible=np.array([[[True, True, played % 50 == 0]]]))
+    def conditions(self, played, turns, rng):
+        return Conditions(self.means, eligible=np.array([[[True, True, played % 50 == 0]]]))
 
 
 @pytest.mark.parametrize("policy", [Exp3(), Exp3Ix(), TsallisInf(), Hedge()], ids=repr)

@@ -13,7 +13,7 @@ from policies.core.registry import POLICIES
 from policies.core.totals import COUNT, SUM
 from policies.learning.events import Events
 from policies.learning.experience import Experience
-from policies.simulation.delayed import Reporting, Stall
+from policies.simulation.delayed import FeedbackTiming, Stall
 from policies.simulation.players import Offer
 from policies.stochastic.thompson import Thompson
 
@@ -28,7 +28,7 @@ PRICED, COSTS = Problem(3, PRICES, worth_of(PRICES, 0, 1)), Problem(3, worst=900
 
 
 @dataclass(frozen=True)
-class Failing(Reporting):
+class Failing(FeedbackTiming):
     """From the start of what would be a stall, nothing is heard of the first arm alone."""
 
     now: list | None = None
@@ -41,7 +41,7 @@ class Run:
     def __init__(self, reporting, policy=AUTO, problem=PLAIN, rates=RATES, step=STEP):
         self.problem, self.rates, self.step = problem, rates, step
         self.rng = np.random.default_rng(0)
-        self.player = reporting.weighing_silence(policy)(problem, 1, self.rng)
+        self.player = reporting.weighing_unanswered(policy)(problem, 1, self.rng)
         self.experience, self.now = self.player.experiences[0], getattr(reporting, "now", [0])
 
     def until(self, end):
@@ -62,7 +62,7 @@ class Run:
 
 
 def stalling(backlog="lost", delay=5, window=2000, clicks_only=True):
-    return Reporting(delay, window, clicks_only, Stall(START, END, backlog))
+    return FeedbackTiming(delay, window, clicks_only, Stall(START, END, backlog))
 
 
 def assert_the_leader_is_kept(run):
@@ -169,7 +169,7 @@ def test_the_means_are_right_after_the_backlog():
 
 
 def test_rare_clicks_are_no_stall():
-    run = Run(Reporting(5, 2000), Thompson(), rates=RATES / 400, step=2000)
+    run = Run(FeedbackTiming(5, 2000), Thompson(), rates=RATES / 400, step=2000)
     while run.now[0] < 100_000:
         run.until(run.now[0] + 1)
         assert not run.experience.windows.gaps.probes
@@ -177,13 +177,13 @@ def test_rare_clicks_are_no_stall():
 
 
 def test_silence_counts_in_a_new_experiment_of_which_nothing_is_known():
-    run = Run(Reporting(5, 2000), Thompson(), rates=0 * RATES)
+    run = Run(FeedbackTiming(5, 2000), Thompson(), rates=0 * RATES)
     run.until(3000)
     assert run.experience.view(3000)[0]["moments"][0, :, 0].sum() == 3000
 
 
 def test_a_prior_is_kept_until_feedback_starts_and_then_gives_way_if_wrong():
-    run = Run(Reporting(5, 2000, stall=Stall(0, START, "lost")), rates=RATES[::-1])
+    run = Run(FeedbackTiming(5, 2000, stall=Stall(0, START, "lost")), rates=RATES[::-1])
     run.experience.prior = np.full(3, 1000.0), RATES
     assert run.until(START).min() > 0.9
     assert run.until(START + 8000)[-1] < 0.1
@@ -210,7 +210,7 @@ def test_a_policy_that_takes_over_from_the_totals_is_held_too(when):
 
 
 @dataclass(frozen=True)
-class Batched(Reporting):
+class Batched(FeedbackTiming):
     def arrivals(self, made, happened):
         return np.ceil(super().arrivals(made, happened) / 2000) * 2000
 

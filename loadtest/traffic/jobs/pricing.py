@@ -10,7 +10,7 @@ import numpy as np
 
 from loadtest.traffic.books import Event, Json
 from loadtest.traffic.jobs.base import Delivery, Job, Staging, Visit, stamp
-from policies.simulation.suite.courses import smooth_demand
+from policies.simulation.suite.rate_curves import smooth_demand
 
 _STEPS = np.array([0.7, 0.85, 1.0, 1.15, 1.3, 1.45])
 """Of today's price, which is the control."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from policies.core.problem import Bools, Contexts, Floats, Ints, Problem
-from policies.estimators.intervals import Tally
+from policies.estimators.intervals import RewardSums
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Log:
         return self.reward * self.margin
 
     @cached_property
-    def by_arm(self) -> Tally:
+    def by_arm(self) -> RewardSums:
         sums = (np.bincount(self.arm, self.earned**power, self.problem.arms) for power in range(3))
-        return Tally(*(each.astype(np.float64) for each in sums))
+        return RewardSums(*(each.astype(np.float64) for each in sums))
 
     @cached_property
     def bounds(self) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from policies.simulation.suite.trials import Trial
 
 
 @dataclass(frozen=True)
-class Regret:
+class FinalRegret:
     """Pseudo-regret at the end of a run, in the world's own units."""
 
     mean: float
@@ -22,7 +22,7 @@ class Regret:
     p95: float
 
 
-Scores = dict[str, dict[str, Regret]]
+Scores = dict[str, dict[str, FinalRegret]]
 """By player, then by world."""
 
 
@@ -40,7 +40,7 @@ def play_suite(
     return scores
 
 
-def play(trial: Trial, player: Policy | NewPlayer, setup: Setup) -> Regret:
+def play(trial: Trial, player: Policy | NewPlayer, setup: Setup) -> FinalRegret:
     result = simulate(
         trial.world,
         trial.player(player) if isinstance(player, Policy) else player,
@@ -51,10 +51,12 @@ def play(trial: Trial, player: Policy | NewPlayer, setup: Setup) -> Regret:
     )
     regrets = result.pseudo_regret[:, -1] * trial.world.unit
     mean, error = mean_and_error(regrets)
-    return Regret(float(mean), float(error), float(np.quantile(regrets, 0.95)))
+    return FinalRegret(float(mean), float(error), float(np.quantile(regrets, 0.95)))
 
 
-def ratios(own: dict[str, Regret], baseline: dict[str, Regret]) -> dict[str, tuple[float, float]]:
+def ratios(
+    own: dict[str, FinalRegret], baseline: dict[str, FinalRegret]
+) -> dict[str, tuple[float, float]]:
     """Of the mean and of the 95th percentile: for each world, then their geometric means."""
     figures = np.array([[(r.mean, r.p95) for r in side.values()] for side in (own, baseline)])
     by_world = np.divide(*np.maximum(figures, 1e-9))

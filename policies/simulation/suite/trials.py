@@ -1,18 +1,15 @@
 """The worlds of the suite, and how each is played."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from policies.core.base import Policy
-from policies.simulation.delayed import Reporting
+from policies.simulation.delayed import FeedbackTiming
 from policies.simulation.players import NewPlayer, playing
-from policies.simulation.suite import courses
+from policies.simulation.suite import rate_curves
 from policies.simulation.suite.worlds import Drawn, Headlines, Latency, Prices, Revenue, Turnover
 from policies.simulation.worlds.base import World
-from service.files.tables import Table, TableError
 
-HEADLINE_COLUMNS = ("test_id", "impressions", "clicks", "suspect_period")
 _HEADLINE_TESTS = 300
 
 
@@ -29,55 +26,40 @@ class Trial:
     """Fewer for a world that is slow to play."""
 
 
-_CLICKS = courses.steady(*courses.CLICK_RATES)
-_SWITCH = courses.switching(*courses.CLICK_RATES, changes=1)
+_CLICKS = rate_curves.steady(*rate_curves.CLICK_RATES)
+_SWITCH = rate_curves.switching(*rate_curves.CLICK_RATES, changes=1)
 
 MAIN = {
     "clicks": Trial(Drawn(10, _CLICKS)),
     "many-arms": Trial(Drawn(200, _CLICKS), most_runs=300),
-    "near-half": Trial(Drawn(5, courses.steady(0.45, 0.55))),
-    "demand": Trial(Prices(17, courses.smooth_demand), most_runs=600),
+    "near-half": Trial(Drawn(5, rate_curves.steady(0.45, 0.55))),
+    "demand": Trial(Prices(17, rate_curves.smooth_demand), most_runs=600),
     "revenue": Trial(Revenue(8)),
     "switch": Trial(Drawn(10, _SWITCH)),
-    "drift": Trial(Drawn(10, courses.drifting)),
-    "tiring": Trial(Drawn(10, courses.tiring)),
-    "tide": Trial(Drawn(10, courses.tidal(_CLICKS))),
+    "drift": Trial(Drawn(10, rate_curves.drifting)),
+    "tiring": Trial(Drawn(10, rate_curves.tiring)),
+    "tide": Trial(Drawn(10, rate_curves.with_trend(_CLICKS))),
     "turnover": Trial(Turnover(40, 10, _CLICKS), most_runs=600),
-    "delayed": Trial(Drawn(10, _CLICKS), Reporting(3000, 30_000).weighing_silence, most_runs=300),
-    "adversary": Trial(Drawn(8, courses.adversarial)),
+    "delayed": Trial(
+        Drawn(10, _CLICKS), FeedbackTiming(3000, 30_000).weighing_unanswered, most_runs=300
+    ),
+    "adversary": Trial(Drawn(8, rate_curves.adversarial)),
 }
 
 FURTHER = {
-    "far-apart": Trial(Drawn(6, courses.steady(0.1, 0.9))),
-    "long-tail": Trial(Drawn(60, courses.long_tailed)),
-    "one-good-arm": Trial(Drawn(20, courses.one_good_arm)),
+    "far-apart": Trial(Drawn(6, rate_curves.steady(0.1, 0.9))),
+    "long-tail": Trial(Drawn(60, rate_curves.long_tailed)),
+    "one-good-arm": Trial(Drawn(20, rate_curves.one_good_arm)),
     "latency": Trial(Latency(4)),
-    "orders": Trial(Prices(6, courses.smooth_demand, most=20)),
-    "stepped-demand": Trial(Prices(17, courses.stepped_demand)),
-    "switches": Trial(Drawn(5, courses.switching(0.3, 0.7, changes=3))),
-    "tide-and-switch": Trial(Drawn(10, courses.tidal(_SWITCH))),
-    "sleeper": Trial(Drawn(10, courses.sleeper)),
+    "orders": Trial(Prices(6, rate_curves.smooth_demand, most=20)),
+    "stepped-demand": Trial(Prices(17, rate_curves.stepped_demand)),
+    "switches": Trial(Drawn(5, rate_curves.switching(0.3, 0.7, changes=3))),
+    "tide-and-switch": Trial(Drawn(10, rate_curves.with_trend(_SWITCH))),
+    "sleeper": Trial(Drawn(10, rate_curves.sleeper)),
 }
 """Worlds that each go against something that `auto` assumes."""
 
 
-def headline_rates(table: Table) -> list[list[float]]:
-    """Of the tests in the Upworthy archive whose randomisation is not in doubt."""
-    tests: dict[str, list[float]] = defaultdict(list)
-    find = table.found_names().find
-    for row in table:
-        shown, clicks = row.integer("impressions"), row.integer("clicks")
-        if not 0 <= clicks <= shown or not shown:
-            raise row.error("impressions should be above 0, and clicks from 0 to impressions")
-        if not row.integer("suspect_period"):
-            tests[row.name("test_id", row.text("test_id"), find)].append(clicks / shown)
-    # A lone row, such as a total, is no test.
-    if not (rates := [each for each in tests.values() if len(each) > 1]):
-        raise TableError(
-            table.source, None, "there is no test of two headlines outside the suspect period"
-        )
-    return rates
-
-
-def headline_trial(table: Table) -> Trial:
-    return Trial(Headlines(headline_rates(table)[:_HEADLINE_TESTS]), length=0.2, repeats=3)
+def headline_trial(tests: list[list[float]]) -> Trial:
+    """Replays real headline tests, given the click rate of each headline in each test."""
+    return Trial(Headlines(tests[:_HEADLINE_TESTS]), length=0.2, repeats=3)

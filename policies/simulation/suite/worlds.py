@@ -4,8 +4,8 @@ import numpy as np
 from numpy.random import Generator
 
 from policies.core.problem import Bools, Floats, Problem, worth_of
-from policies.simulation.suite.courses import Family, steady
-from policies.simulation.worlds.base import Scene, World
+from policies.simulation.suite.rate_curves import Family, steady
+from policies.simulation.worlds.base import Conditions, World
 
 
 class Drawn(World):
@@ -19,8 +19,8 @@ class Drawn(World):
         self._rounds = rounds
         self._course = self._family(rng, (runs, self.problem.arms))
 
-    def scene(self, played: int, turns: int, rng: Generator) -> Scene:
-        return Scene(self._course((played + turns / 2) / self._rounds)[:, None])
+    def conditions(self, played: int, turns: int, rng: Generator) -> Conditions:
+        return Conditions(self._course((played + turns / 2) / self._rounds)[:, None])
 
 
 class Turnover(Drawn):
@@ -30,11 +30,13 @@ class Turnover(Drawn):
         super().__init__(arms, family)
         self._live = live
 
-    def scene(self, played: int, turns: int, rng: Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: Generator) -> Conditions:
         oldest = played * (self.problem.arms - self._live + 1) // self._rounds
         place = np.arange(self.problem.arms) - oldest
         eligible: Bools = (place >= 0) & (place < self._live)
-        return Scene(super().scene(played, turns, rng).means, eligible=eligible[None, None])
+        return Conditions(
+            super().conditions(played, turns, rng).means, eligible=eligible[None, None]
+        )
 
 
 class Revenue(World):
@@ -51,11 +53,11 @@ class Revenue(World):
         self._buys = rng.uniform(0.02, 0.05, shape)
         self._size = rng.uniform(15, 25, shape) / self.unit
 
-    def scene(self, played: int, turns: int, rng: Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: Generator) -> Conditions:
         shape = (len(self._buys), turns, self.problem.arms)
         bought = rng.random((*shape[:2], 1)) < self._buys
         luck = rng.lognormal(-(self._SIGMA**2) / 2, self._SIGMA, (*shape[:2], 1))
-        return Scene(self._buys * self._size, np.minimum(bought * self._size * luck, 1.0))
+        return Conditions(self._buys * self._size, np.minimum(bought * self._size * luck, 1.0))
 
 
 class Latency(Drawn):
@@ -86,8 +88,8 @@ class Prices(Drawn):
         self.unit, self.binary = prices.max() * most, most == 1
         self._order = self._MEAN_ORDER / most if most > 1 else 1.0
 
-    def scene(self, played: int, turns: int, rng: Generator) -> Scene:
-        return Scene(super().scene(played, turns, rng).means * self._order)
+    def conditions(self, played: int, turns: int, rng: Generator) -> Conditions:
+        return Conditions(super().conditions(played, turns, rng).means * self._order)
 
     def pay(self, means: Floats, rng: Generator) -> Floats:
         most = self.problem.best
@@ -104,7 +106,7 @@ class Headlines(World):
 
     def start(self, runs: int, rounds: int, rng: Generator) -> None:
         rates = self._rates[np.arange(runs) % len(self._rates), None]
-        self._scene = Scene(np.nan_to_num(rates), eligible=~np.isnan(rates))
+        self._scene = Conditions(np.nan_to_num(rates), eligible=~np.isnan(rates))
 
-    def scene(self, played: int, turns: int, rng: Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: Generator) -> Conditions:
         return self._scene

@@ -5,7 +5,7 @@ import numpy as np
 from policies.core.base import Policy
 from policies.core.problem import Floats, Ints, Problem, worth_of
 from policies.simulation.players import Offer, PolicyPlayer
-from policies.simulation.worlds.base import Scene, World
+from policies.simulation.worlds.base import Conditions, World
 
 
 class Oblivious(World):
@@ -35,9 +35,9 @@ class Oblivious(World):
                 rewards[arm], rewards[None, None] if self.target.needs_full_feedback else None
             )
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         rewards = self._rewards[None, played : played + turns]
-        return Scene(rewards, rewards)
+        return Conditions(rewards, rewards)
 
 
 class Undercutter(World):
@@ -60,9 +60,9 @@ class Undercutter(World):
     def start(self, runs: int, rounds: int, rng: np.random.Generator) -> None:
         self._rival = np.full((runs, 1), self.problem.arms - 1)
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         means = self._sales_by_rival_price[self._rival]
-        return Scene(means, 1.0 * (rng.random((len(means), 1, 1)) < means))
+        return Conditions(means, 1.0 * (rng.random((len(means), 1, 1)) < means))
 
     def observe(self, arms: Ints) -> None:
         self._rival = np.maximum(arms - 1, 0)

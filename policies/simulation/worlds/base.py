@@ -9,7 +9,7 @@ from policies.core.problem import Bools, Contexts, Floats, Ints, Problem
 
 
 @dataclass(frozen=True)
-class Scene:
+class Conditions:
     """The world during some turns. Each array is (R or 1, turns or 1, K)."""
 
     means: Floats
@@ -44,7 +44,7 @@ class World(ABC):
         """Begin afresh. Each player meets the same world, because it gets the same generator."""
 
     @abstractmethod
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         """The next turns, after `played` rounds."""
 
     def pay(self, means: Floats, rng: np.random.Generator) -> Floats:

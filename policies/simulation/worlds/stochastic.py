@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from policies.core.problem import Floats, Problem
-from policies.simulation.worlds.base import Scene, World
+from policies.simulation.worlds.base import Conditions, World
 
 
 class Bernoulli(World):
@@ -14,8 +14,8 @@ class Bernoulli(World):
         self.means: Floats = np.atleast_2d(np.asarray(means, dtype=np.float64))[:, None, :]
         self.problem = problem or Problem(self.means.shape[-1])
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
-        return Scene(self.means)
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
+        return Conditions(self.means)
 
 
 class Gaussian(Bernoulli):
@@ -38,10 +38,10 @@ class Switching(Bernoulli):
         super().__init__(means)
         self.period = period
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         switches = (played + np.arange(turns)) // self.period
         arms = self.problem.arms
-        return Scene(self.means[:, 0, (np.arange(arms) - switches[:, None]) % arms])
+        return Conditions(self.means[:, 0, (np.arange(arms) - switches[:, None]) % arms])
 
 
 class Drifting(Bernoulli):
@@ -51,12 +51,12 @@ class Drifting(Bernoulli):
         super().__init__(means)
         self.period = period
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         arms = self.problem.arms
         phase = (played + np.arange(turns))[:, None] / self.period - np.arange(arms) / arms
         height = (1 + np.cos(2 * np.pi * phase)) / 2
         lowest = self.means.min(axis=2, keepdims=True)
-        return Scene(lowest + np.ptp(self.means, axis=2, keepdims=True) * height)
+        return Conditions(lowest + np.ptp(self.means, axis=2, keepdims=True) * height)
 
 
 class Correlated(Bernoulli):
@@ -74,8 +74,8 @@ class Correlated(Bernoulli):
     def start(self, runs: int, rounds: int, rng: np.random.Generator) -> None:
         self._runs = runs
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
-        return Scene(
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
+        return Conditions(
             self.means, np.where(rng.random((self._runs, turns, 1)) < self.means, 1.0, 0.0)
         )
 

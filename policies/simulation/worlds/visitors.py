@@ -5,13 +5,13 @@ from abc import abstractmethod
 import numpy as np
 
 from policies.core.problem import Contexts, Floats, Problem, worth_of
-from policies.simulation.worlds.base import Scene, World
+from policies.simulation.worlds.base import Conditions, World
 
 
 class Visitors(World):
     """Numbers are standard normal underneath, and reach the policy skewed and on wild scales."""
 
-    def scene(self, played: int, turns: int, rng: np.random.Generator) -> Scene:
+    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         rows, problem = self._runs * turns, self.problem
         hidden = rng.standard_normal((rows, problem.numbers))
         kinds = rng.integers(
@@ -20,7 +20,7 @@ class Visitors(World):
         means = self.means(Contexts(hidden, kinds), played).reshape(self._runs, turns, -1)
         place = np.arange(problem.numbers)
         shown = np.where(place % 2, np.exp(hidden), hidden + 50) * 1e3 ** (place % 5 - 2)
-        return Scene(means, contexts=Contexts(shown, kinds) if problem.has_context else None)
+        return Conditions(means, contexts=Contexts(shown, kinds) if problem.has_context else None)
 
     def start(self, runs: int, rounds: int, rng: np.random.Generator) -> None:
         self._runs, self._rounds = runs, rounds

@@ -130,7 +130,7 @@ def _job(world: str, staging: "Staging", conventions: Conventions, **given: Any)
     from loadtest.traffic.jobs.clicks import Clicks
     from loadtest.traffic.jobs.pricing import Pricing
     from loadtest.traffic.jobs.routing import Routing
-    from policies.simulation.suite.trials import HEADLINE_COLUMNS, headline_rates
+    from service.files.upworthy import HEADLINE_COLUMNS, headline_rates
 
     for option in sorted(set().union(*_OPTIONS.values()) - _OPTIONS[world]):
         if given[option] is not None:

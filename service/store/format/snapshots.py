@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from policies.estimators import gains
+from policies.estimators import lifetime_lift
 from policies.estimators.stages import NEARLY_ALL, UNAVAILABLE, Stage, Stages
 from service.domain.stored_definition import Design
 from service.state.experiment import Experiment
@@ -47,7 +47,7 @@ def _from_format_1(parts: dict[str, Any]) -> None:
     tallies["unconfirmed"] = max(uncounted, 0)
     experiment = Experiment(Design.model_validate_json(parts["design"]))
     evidence["stages"] = _stages_in(evidence, experiment).rows()
-    evidence["final"] = gains.rows_of([])
+    evidence["final"] = lifetime_lift.lifts_to_rows([])
     ends = list(chain(*experiment.design.ranges.values()))
     parts["extent"] = min(ends), max(ends)
 

@@ -115,10 +115,10 @@ class Newcomer(visitors.Visitors):
     def means(self, visitors, played):
         return np.tile(self.rates, (len(visitors.numbers), 1))
 
-    def scene(self, played, turns, rng):
+    def conditions(self, played, turns, rng):
         eligible = np.ones((1, 1, len(self.rates)), bool)
         eligible[..., -1] = 2 * played >= self._rounds
-        return replace(super().scene(played, turns, rng), eligible=eligible)
+        return replace(super().conditions(played, turns, rng), eligible=eligible)
 
 
 LADDER = np.append(np.arange(8.0), 0)

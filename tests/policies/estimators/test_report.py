@@ -11,9 +11,9 @@ from loadtest.calibration.cases import Seasonal
 from loadtest.calibration.measures import share_sure
 from loadtest.calibration.traces import record
 from policies.core.registry import POLICIES
-from policies.estimators.evidence import Evidence
 from policies.estimators.intervals import mean_interval
 from policies.estimators.lift import Lift
+from policies.estimators.period_sums import PeriodSums
 from policies.estimators.report import total_lift, total_regret
 from tests.policies.estimators.traffic import (
     as_of_now,
@@ -192,7 +192,7 @@ def test_an_arm_is_owed_nothing_where_it_was_not_eligible(rng, with_masks):
     for _ in range(50):
         traffic, evidence = (
             clicks(rng, shares, [0.3, 0.3, 0.7], 8000, restricted=absent),
-            Evidence(3),
+            PeriodSums(3),
         )
         evidence.add(traffic, shares > 0 if with_masks else None)
         report, best = report_of(evidence), np.sum(traffic.arm == 2)
@@ -206,7 +206,7 @@ def test_an_arm_is_owed_nothing_where_it_was_not_eligible(rng, with_masks):
 def test_lift_knows_of_eligible_arms_that_had_no_chance(rng):
     def run():
         shares = np.where(np.arange(8000)[:, None] < 1000, [0.5, 0.5, 0], [0, 1, 0])
-        evidence = Evidence(3)
+        evidence = PeriodSums(3)
         traffic = clicks(rng, shares, [0.1, 0.5, 0.9], 8000, restricted=True)
         evidence.add(traffic, np.array([[True, True, False]]))
         return report_of(evidence)
@@ -310,7 +310,7 @@ def test_totals_over_experiments(rng):
     reports = [
         report_of(evidence_of(2, clicks(rng, [0.2, 0.8], [0.1, 0.3], 1000))) for _ in range(25)
     ]
-    lift, regret = total_lift([*reports, report_of(Evidence(2))]), total_regret(reports)
+    lift, regret = total_lift([*reports, report_of(PeriodSums(2))]), total_regret(reports)
     assert lift.decisions == pytest.approx(25_000)
     assert covers(lift.total_interval, 25_000 * 0.06)
     assert np.ptp(lift.total_interval) < 0.5 * sum(1000 * np.ptp(r.lift.interval) for r in reports)
@@ -367,7 +367,7 @@ def test_twins_are_not_told_apart_by_a_move_of_the_base_rate(before, after):
 
 @pytest.mark.parametrize("arms", [2, 7000])
 def test_the_lift_outlasts_more_changes_of_control_than_are_kept_apart(rng, arms):
-    evidence, gained = Evidence(arms), 0.0
+    evidence, gained = PeriodSums(arms), 0.0
     for stage in range(40):
         control, level = stage % 2, rng.uniform(0.1, 0.5)
         held_out = np.arange(100) % 4 == 0
@@ -376,7 +376,7 @@ def test_the_lift_outlasts_more_changes_of_control_than_are_kept_apart(rng, arms
         evidence.add(decisions(arm, reward, start=100 * stage, held_out=held_out))
         gained += (reward - level).sum()
         evidence.end_stage(*as_of_now(evidence, control=control, holdout=0.1 + stage / 1000))
-        evidence = Evidence.from_arrays(evidence.arrays())
+        evidence = PeriodSums.from_arrays(evidence.arrays())
     lift = report_of(evidence).lift
     assert (lift.total, lift.decisions) == (pytest.approx(gained), 3000)
     assert len(evidence.arrays()["starts"]) <= (55 if arms == 2 else 5)

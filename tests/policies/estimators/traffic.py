@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from policies.estimators.events import Changes, ReportSettings
-from policies.estimators.evidence import Evidence
+from policies.estimators.period_sums import PeriodSums
 
 
 def decisions(arm, reward=np.nan, start=0, **given):
@@ -49,7 +49,7 @@ def clicks(rng, shares, rates, count, **given):
 
 
 def evidence_of(arms, *batches):
-    evidence = Evidence(arms)
+    evidence = PeriodSums(arms)
     for changes in batches:
         evidence.add(changes)
     return evidence

@@ -7,7 +7,7 @@ from policies.core.problem import Problem, worth_of
 from policies.simulation.players import playing
 from policies.simulation.simulator import simulate
 from policies.simulation.worlds.adversaries import Undercutter
-from policies.simulation.worlds.base import Scene
+from policies.simulation.worlds.base import Conditions
 from policies.simulation.worlds.stochastic import Bernoulli, Correlated, Drifting, Switching
 from policies.stochastic.thompson import Thompson
 from service.files.outcome_table import Recorded
@@ -52,9 +52,9 @@ def test_prices_weigh_the_gap():
 
 def test_only_eligible_arms_are_played_or_regretted():
     class Alternating(Bernoulli):
-        def scene(self, played, turns, rng):
+        def conditions(self, played, turns, rng):
             odd = (played + np.arange(turns)) % 2
-            return Scene(self.means, eligible=(odd[:, None] == np.arange(2))[None])
+            return Conditions(self.means, eligible=(odd[:, None] == np.arange(2))[None])
 
     for runs in (1, 3):
         world = Alternating([0.9, 0.1])
@@ -65,9 +65,9 @@ def test_only_eligible_arms_are_played_or_regretted():
 
 
 def test_changing_worlds_change_on_time():
-    switching = Switching([0.7, 0.3], period=3).scene(2, 5, None).means
+    switching = Switching([0.7, 0.3], period=3).conditions(2, 5, None).means
     assert switching[0, :, 0].tolist() == [0.7, 0.3, 0.3, 0.3, 0.7]
-    drifting = Drifting([0.7, 0.3], period=4).scene(0, 3, None).means
+    drifting = Drifting([0.7, 0.3], period=4).conditions(0, 3, None).means
     np.testing.assert_allclose(drifting[0], [[0.7, 0.3], [0.5, 0.5], [0.3, 0.7]])
 
 
@@ -83,7 +83,7 @@ def test_the_competitor_undercuts_a_price_that_stands_still():
 def test_the_correlated_worlds_pseudo_rewards_are_true():
     world, rng = Correlated([0.6, 0.3], slack=0), np.random.default_rng(0)
     world.start(1, 50_000, rng)
-    rewards = world.scene(0, 50_000, rng).rewards[0]
+    rewards = world.conditions(0, 50_000, rng).rewards[0]
     for rule in world.known_parameters()["pseudo_rewards"]:
         rounds = rewards[:, int(rule["given"]) - 1] == rule["reward"]
         # At least 15,000 rounds each, so the standard error is at most 0.004.

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from policies.simulation.comparison import Setup
-from policies.simulation.delayed import Reporting
-from policies.simulation.suite.scores import Regret, play, ratios
+from policies.simulation.delayed import FeedbackTiming
+from policies.simulation.suite.scores import FinalRegret, play, ratios
 from policies.simulation.suite.trials import FURTHER, MAIN
 from policies.stochastic.thompson import Thompson
 from service.cli import main
@@ -22,12 +22,12 @@ def simulate(*arguments):
 def test_a_world_pays_the_means_that_regret_is_measured_by(name):
     world, rng = (MAIN | FURTHER)[name].world, np.random.default_rng(0)
     world.start(2, 40_000, rng)
-    scene = world.scene(20_000, 20_000, rng)
-    means = scene.means[..., :3]
-    if scene.rewards is None:
+    conditions = world.conditions(20_000, 20_000, rng)
+    means = conditions.means[..., :3]
+    if conditions.rewards is None:
         rewards = world.pay(np.broadcast_to(means, (2, 20_000, 3)), rng)
     else:
-        rewards = scene.rewards[..., :3]
+        rewards = conditions.rewards[..., :3]
     assert 0 <= rewards.min() <= rewards.max() <= 1
     # Four standard errors, over about 130 comparisons.
     error = rewards.std(axis=1) / np.sqrt(20_000)
@@ -35,17 +35,17 @@ def test_a_world_pays_the_means_that_regret_is_measured_by(name):
 
 
 def test_overall_is_the_geometric_mean():
-    own = {"a": Regret(1, 0, 3), "b": Regret(8, 0, 12)}
-    baseline = {"a": Regret(8, 0, 3), "b": Regret(4, 0, 3)}
+    own = {"a": FinalRegret(1, 0, 3), "b": FinalRegret(8, 0, 12)}
+    baseline = {"a": FinalRegret(8, 0, 3), "b": FinalRegret(4, 0, 3)}
     assert ratios(own, baseline)["overall"] == pytest.approx((0.5, 2))
 
 
 @pytest.mark.parametrize("delay", [300, 6000])
 def test_with_clicks_only_weighing_silence_halves_the_regret_of_waiting(delay):
     """The set-up of docs/reference/delayed-feedback.md. The ratio is about a third."""
-    reporting, setup = Reporting(delay, window=30_000), Setup(100_000, 8, learn_every=1000)
+    reporting, setup = FeedbackTiming(delay, window=30_000), Setup(100_000, 8, learn_every=1000)
     waiting = play(MAIN["clicks"], reporting.waiting_for_the_window(Thompson()), setup)
-    weighing = play(MAIN["clicks"], reporting.weighing_silence(Thompson()), setup)
+    weighing = play(MAIN["clicks"], reporting.weighing_unanswered(Thompson()), setup)
     assert weighing.mean < waiting.mean / 2
 
 

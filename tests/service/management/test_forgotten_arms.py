@@ -2,7 +2,7 @@
 
 import pytest
 
-from policies.estimators.evidence import Evidence
+from policies.estimators.period_sums import PeriodSums
 from tests.service.calls import choose, choose_many, reward_all, stats, status
 
 
@@ -23,20 +23,20 @@ def test_eligible_arms_can_be_named_after_others_are_forgotten(staged):
 @pytest.mark.parametrize("step", ["add", "keep_arms"])
 def test_a_fold_that_fails_leaves_no_half_state(staged, monkeypatch, step):
     api, name = staged.api, staged.create(policy="uniform")
-    whole = getattr(Evidence, step)
+    whole = getattr(PeriodSums, step)
 
     def fail_once(*_):
-        monkeypatch.setattr(Evidence, step, whole)
+        monkeypatch.setattr(PeriodSums, step, whole)
         raise MemoryError
 
     decisions = choose_many(api, name, 100)
     stats(api, name)
-    monkeypatch.setattr(Evidence, step, fail_once)
+    monkeypatch.setattr(PeriodSums, step, fail_once)
     reward_all(api, decisions, 1)
     api.headers["connection"] = "close"  # as the service does after a 500
     api.get(f"/experiments/{name}/stats")
     api.put(f"/experiments/{name}", json={"arms": ["red", "green", "blue"], "policy": "uniform"})
-    assert getattr(Evidence, step) is whole
+    assert getattr(PeriodSums, step) is whole
     staged.define(name, arms=["red", "green", "blue"], policy="uniform")
     # Enough for a snapshot, which would make the damage last.
     staged.wait(2)

@@ -18,7 +18,7 @@ from service.cli.policy_specs import PolicySpec, PolicyType
 
 if TYPE_CHECKING:
     from policies.core.base import Policy
-    from policies.simulation.comparison import Score, Setup
+    from policies.simulation.comparison import PolicyResult, Setup
     from policies.simulation.worlds.base import World
 
 _USUAL_ROUNDS = 2000
@@ -162,7 +162,7 @@ def _entrants(
 
 def _scores(
     world: "World", setup: "Setup", entrants: dict[str, list[tuple[str, "Policy"]]]
-) -> dict[str, list["Score"]]:
+) -> dict[str, list["PolicyResult"]]:
     from policies.simulation.comparison import score
 
     if setup.runs * min(setup.learn_every, setup.rounds) * world.problem.arms > _MOST_CELLS:
@@ -181,7 +181,9 @@ def _scores(
             raise click.UsageError(str(error)) from None
 
 
-def _plot(groups: dict[str, list["Score"]], sweep: Sweep | None, title: str, path: Path) -> None:
+def _plot(
+    groups: dict[str, list["PolicyResult"]], sweep: Sweep | None, title: str, path: Path
+) -> None:
     from service.cli.commands.simulate.plots import plot_regret, plot_sweep
 
     if sweep:

@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 
-from policies.simulation.comparison import Score
+from policies.simulation.comparison import PolicyResult
 
 # A dollar sign in a user's file name is not the start of a formula.
 matplotlib.rcParams["text.parse_math"] = False
 
 
-def plot_regret(scores: Sequence[Score], title: str, path: Path) -> None:
+def plot_regret(scores: Sequence[PolicyResult], title: str, path: Path) -> None:
     figure, axes = _blank(title, "round", scores[0])
     for score in scores:
         _, curve = score.headline
@@ -27,7 +27,11 @@ def plot_regret(scores: Sequence[Score], title: str, path: Path) -> None:
 
 
 def plot_sweep(
-    sweeps: dict[str, list[Score]], name: str, values: Sequence[float], title: str, path: Path
+    sweeps: dict[str, list[PolicyResult]],
+    name: str,
+    values: Sequence[float],
+    title: str,
+    path: Path,
 ) -> None:
     """The final regret of each policy against a parameter. One without it has a single score."""
     figure, axes = _blank(title, name, next(iter(sweeps.values()))[0])
@@ -40,7 +44,7 @@ def plot_sweep(
     _save(figure, axes, path)
 
 
-def _blank(title: str, across: str, example: Score) -> tuple[Figure, Axes]:
+def _blank(title: str, across: str, example: PolicyResult) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     axes.set(title=title, xlabel=across, ylabel=f"mean {example.headline[0]}, with 95% band")

@@ -8,13 +8,15 @@ import click
 from service.cli.output import plural, print_json, show, table
 
 if TYPE_CHECKING:
-    from policies.simulation.comparison import Curve, Score, Setup
+    from policies.simulation.comparison import Curve, PolicyResult, Setup
     from policies.simulation.worlds.base import World
 
 _MOST_ARMS_SHOWN = 10
 
 
-def show_scores(world: "World", setup: "Setup", scores: list["Score"], as_json: bool) -> None:
+def show_scores(
+    world: "World", setup: "Setup", scores: list["PolicyResult"], as_json: bool
+) -> None:
     arms = world.problem.names or [str(arm + 1) for arm in range(world.problem.arms)]
     if as_json:
         print_json(asdict(setup) | {"arms": arms, "policies": list(map(asdict, scores))})
@@ -39,7 +41,7 @@ def show_scores(world: "World", setup: "Setup", scores: list["Score"], as_json: 
     show(table(["policy", *(arms[arm] for arm in shown)], rows))
 
 
-def _by_arm(score: "Score", arm: int) -> str:
+def _by_arm(score: "PolicyResult", arm: int) -> str:
     pulls = score.pulls[arm]
     if score.gap_x_pulls is None or not pulls:
         return f"{pulls:,.0f}"

@@ -27,7 +27,7 @@ _LEARN_EVERY = 250
 def command(specs: Sequence[PolicySpec], rounds: int, runs: int, seed: int, as_json: bool) -> None:
     """Late feedback: weighing silence by its age, against waiting for the window to close."""
     from policies.simulation.comparison import Setup
-    from policies.simulation.delayed import Reporting
+    from policies.simulation.delayed import FeedbackTiming
     from policies.simulation.suite.scores import play
     from policies.simulation.suite.trials import MAIN
 
@@ -37,9 +37,9 @@ def command(specs: Sequence[PolicySpec], rounds: int, runs: int, seed: int, as_j
     results = []
     with progress_bar("Simulating") as show_share:
         for (label, policy), clicks_only, delay in cases:
-            reporting = Reporting(delay * rounds, round(_WINDOW * rounds), clicks_only)
+            reporting = FeedbackTiming(delay * rounds, round(_WINDOW * rounds), clicks_only)
             waiting = play(trial, reporting.waiting_for_the_window(policy), setup)
-            weighing = play(trial, reporting.weighing_silence(policy), setup)
+            weighing = play(trial, reporting.weighing_unanswered(policy), setup)
             results.append((label, reporting, waiting, weighing))
             show_share(len(results) / len(cases))
     if as_json:

@@ -55,12 +55,13 @@ def command(
     """Many kinds of world. Regret is given as a multiple of the first policy's."""
     from policies.simulation.comparison import Setup
     from policies.simulation.suite.scores import play_suite
-    from policies.simulation.suite.trials import FURTHER, HEADLINE_COLUMNS, MAIN, headline_trial
+    from policies.simulation.suite.trials import FURTHER, MAIN, headline_trial
+    from service.files.upworthy import HEADLINE_COLUMNS, headline_rates
 
     extra = {}
     if upworthy:
         with reading(upworthy, HEADLINE_COLUMNS, conventions) as rows:
-            extra["upworthy"] = headline_trial(rows)
+            extra["upworthy"] = headline_trial(headline_rates(rows))
     known = MAIN | FURTHER | extra
     if unknown := set(names) - set(known):
         raise click.UsageError(f"there is no world {min(unknown)!r}; try {', '.join(known)}")

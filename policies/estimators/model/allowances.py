@@ -3,9 +3,9 @@
 import numpy as np
 
 from policies.core.problem import Floats
-from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import TINY, ratio
-from policies.estimators.regimes import Fit
+from policies.estimators.model.arm_model import ArmModel
+from policies.estimators.model.regimes import LevelFit
 
 _STEP = 1.25
 """The prior standard deviation of an arm's step, in units of rate x (1 - rate)."""
@@ -13,29 +13,29 @@ _WORTH_A_REFIT = 0.1
 """The part of a regime's overlap that must be in doubt."""
 
 
-def without_handovers(arms: Comparison) -> Comparison:
+def without_handovers(arms: ArmModel) -> ArmModel:
     """The comparison, less what it owes to periods in which one arm took over from another.
 
     Those two were seen one after the other, and perhaps each only while it was good.
     """
-    ledger = arms.ledger
-    if ledger.setting.contextual:
+    data = arms.data
+    if data.setting.contextual:
         return arms
-    behind = ledger.served < ledger.served.max(axis=1, keepdims=True)
+    behind = data.served < data.served.max(axis=1, keepdims=True)
     # A little is left, so that an arm seen only then still counts as seen.
-    count = arms.count * np.maximum(1 - behind * ledger.swing**3, 0.01) ** 2
+    count = arms.count * np.maximum(1 - behind * data.swing**3, 0.01) ** 2
     lost = arms.by_regime(arms.count - count).sum(axis=1)
     doubted = lost > [_WORTH_A_REFIT * regime.overlap for regime in arms.regimes]
     if not doubted.any():
         return arms
     regimes = [
-        Fit(arms.mean, count, regime.periods).regime() if refit else regime
+        LevelFit(arms.mean, count, regime.periods).regime() if refit else regime
         for regime, refit in zip(arms.regimes, doubted, strict=True)
     ]
-    return Comparison(ledger, regimes)
+    return ArmModel(data, regimes)
 
 
-def step_variance(arms: Comparison, weights: Floats) -> float:
+def step_variance(arms: ArmModel, weights: Floats) -> float:
     """The variance of the sum of weights x values, if each arm took one step at an unknown time.
 
     A step matters as far as the arm was seen at other times than those for which it is weighted,
@@ -53,18 +53,18 @@ def step_variance(arms: Comparison, weights: Floats) -> float:
         size = 1 / ((_STEP * noise) ** -2 + seen * (1 - before) / noise)
         # The interval of an arm that was never seen is the whole range already.
         effect = (weighted - before * weighted[-1]) * (seen[-1] > 0)
-        lengths = arms.ledger.traffic[rows, 0]
+        lengths = arms.data.traffic[rows, 0]
         variance += float(lengths @ (effect**2 * size).sum(axis=1) / (lengths.sum() + TINY))
     return variance
 
 
-def switch_excess(arms: Comparison) -> Floats:
+def switch_excess(arms: ArmModel) -> Floats:
     """(P, columns): how much worse an arm may have been on the decisions that it did not get.
 
     When arms change places within a period and the policy follows, each is seen only at its best.
     That is allowed for next to a known change, as far as the arm's share swung there.
     """
     breaks = np.diff(arms.regime_of, prepend=0, append=arms.regime_of[-1]) > 0
-    swing = arms.ledger.swing * (breaks[1:] | breaks[:-1])[:, None]
+    swing = arms.data.swing * (breaks[1:] | breaks[:-1])[:, None]
     excess: Floats = swing * (arms.served > 0) * (arms.value - arms.worst)
     return excess

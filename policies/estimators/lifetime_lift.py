@@ -6,9 +6,9 @@ from typing import get_args
 import numpy as np
 
 from policies.core.problem import Floats
-from policies.estimators.comparison import Comparison
-from policies.estimators.ledger import Ledger
 from policies.estimators.lift import Lift, Method, exact_lift, holdout_lift, modelled_lift
+from policies.estimators.model.arm_model import ArmModel
+from policies.estimators.period_data import PeriodData
 from policies.estimators.stages import UNAVAILABLE
 
 FORGOTTEN = -1
@@ -17,11 +17,13 @@ _METHODS: tuple[Method, ...] = get_args(Method)
 """From the fewest assumptions to the most."""
 
 
-def lifts_by_baseline(ledger: Ledger, compare: Callable[[Ledger], Comparison | None]) -> list[Lift]:
+def lifts_by_baseline(
+    data: PeriodData, compare: Callable[[PeriodData], ArmModel | None]
+) -> list[Lift]:
     """One for each baseline that has been observed, the latest last."""
-    stages = ledger.stages
+    stages = data.stages
     parts = {
-        stage: ledger.during(np.array([each == stage for each in stages]), stage)
+        stage: data.during(np.array([each == stage for each in stages]), stage)
         for stage in reversed(dict.fromkeys(reversed(stages)))
         if stage.control != UNAVAILABLE
     }
@@ -37,7 +39,7 @@ def lifts_by_baseline(ledger: Ledger, compare: Callable[[Ledger], Comparison | N
     return lifts
 
 
-def like_the_last(lifts: Sequence[Lift]) -> list[Lift]:
+def measured_like_latest(lifts: Sequence[Lift]) -> list[Lift]:
     """A holdout's lift is not blurred by a model's, nor one against controls by an even split's."""
     return [lift for lift in lifts if _kind(lift) == _kind(lifts[-1])]
 
@@ -67,7 +69,7 @@ def summed(lifts: Sequence[Lift]) -> Lift:
     )
 
 
-def lifts_in(rows: Floats) -> list[Lift]:
+def lifts_from_rows(rows: Floats) -> list[Lift]:
     return [
         Lift(
             FORGOTTEN if control else None,
@@ -82,7 +84,7 @@ def lifts_in(rows: Floats) -> list[Lift]:
     ]
 
 
-def rows_of(lifts: Sequence[Lift]) -> Floats:
+def lifts_to_rows(lifts: Sequence[Lift]) -> Floats:
     """For storage: one row for all the lifts of a kind."""
     kinds = dict.fromkeys(map(_kind, lifts))
     rows = [
@@ -99,7 +101,7 @@ def _kind(lift: Lift) -> tuple[bool, bool]:
     return lift.against is None, lift.method == "holdout"
 
 
-def _direct_lift(ledger: Ledger) -> Lift | None:
-    if ledger.fully_seen:
-        return exact_lift(ledger)
-    return holdout_lift(ledger) if ledger.setting.holdout else None
+def _direct_lift(data: PeriodData) -> Lift | None:
+    if data.fully_seen:
+        return exact_lift(data)
+    return holdout_lift(data) if data.setting.holdout else None

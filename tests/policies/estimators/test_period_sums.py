@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from policies.estimators.evidence import Evidence
+from policies.estimators.period_sums import PeriodSums
 from tests.policies.estimators.traffic import (
     answers,
     clicks,
@@ -41,10 +41,10 @@ def varied(rng, count, arms):
 
 def test_batches_and_snapshots_change_nothing():
     rng = np.random.default_rng(0)
-    traffic, pieces = varied(rng, 5000, 3), Evidence(3)
+    traffic, pieces = varied(rng, 5000, 3), PeriodSums(3)
     for rows in np.split(np.arange(5000), np.sort(rng.integers(5000, size=60))):
         pieces.add(take(traffic, rows))
-        pieces = Evidence.from_arrays(pieces.arrays())
+        pieces = PeriodSums.from_arrays(pieces.arrays())
     assert_same(pieces, evidence_of(3, traffic))
 
 

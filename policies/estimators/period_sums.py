@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policies.core.problem import Bools, Floats, Ints
-from policies.estimators import gains
-from policies.estimators.comparison import compared
-from policies.estimators.dropped import columns_after
+from policies.estimators import lifetime_lift
+from policies.estimators.dropped_arms import columns_after
 from policies.estimators.events import Changes, ReportSettings
-from policies.estimators.ledger import GROUPS, Ledger
+from policies.estimators.means import LearnedMeans
+from policies.estimators.model.arm_model import fit_arm_model
+from policies.estimators.period_data import GROUPS, PeriodData
 from policies.estimators.periods import most_stages, period_starts
 from policies.estimators.report import Report
 from policies.estimators.stages import Stage, Stages
-from policies.estimators.standardized import Learned
 
 _RAREST = 1e-6
 """A smaller probability is weighted as this one, so that squared weights can be taken back."""
@@ -25,10 +25,10 @@ Maturity = Callable[[Floats, Floats], Floats]
 is still silent counts as its default."""
 
 
-class Evidence:
+class PeriodSums:
     """A sum that has only ever been zero is not stored, so unused features cost nothing.
 
-    `policies.estimators.ledger` says what each sum means.
+    `policies.estimators.period_data` says what each sum means.
     """
 
     def __init__(self, arms: int) -> None:
@@ -45,7 +45,7 @@ class Evidence:
         self._holdout_since = 0
         """Earlier decisions are in the first of those. Only format 1 set this."""
         self._stages = Stages()
-        self._final = gains.rows_of([])
+        self._final = lifetime_lift.lifts_to_rows([])
         """The lift of the stages that were closed for lack of room."""
 
     def offer(self, available: Bools) -> None:
@@ -57,10 +57,14 @@ class Evidence:
         stages = self._stages
         stages.end(Stage.of(setting), self._decisions)
         while len(stages.past) > most_stages(len(self._recent)) and not stages.merge_alike():
-            ledger = self._ledger(setting, maturity)
+            data = self._data(setting, maturity)
             oldest = self._starts[self._used] < stages.oldest_measured_end
-            lifts = gains.lifts_by_baseline(ledger.during(oldest, Stage.of(setting)), compared)
-            self._final = gains.rows_of([*gains.lifts_in(self._final), *lifts])
+            lifts = lifetime_lift.lifts_by_baseline(
+                data.during(oldest, Stage.of(setting)), fit_arm_model
+            )
+            self._final = lifetime_lift.lifts_to_rows(
+                [*lifetime_lift.lifts_from_rows(self._final), *lifts]
+            )
             stages.close_oldest()
         self._recut()
 
@@ -152,12 +156,12 @@ class Evidence:
         self._recut()
 
     def report(
-        self, setting: ReportSettings, maturity: Maturity, learned: Learned | None = None
+        self, setting: ReportSettings, maturity: Maturity, learned: LearnedMeans | None = None
     ) -> Report:
         """The numbers as of now. Later changes to the evidence do not reach the report."""
-        ledger, recent = self._ledger(setting, maturity), np.maximum(self._recent, 0)
-        final = gains.lifts_in(self._final)
-        return Report(ledger, self._last[self._used], recent, final, learned)
+        data, recent = self._data(setting, maturity), np.maximum(self._recent, 0)
+        final = lifetime_lift.lifts_from_rows(self._final)
+        return Report(data, self._last[self._used], recent, final, learned)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {
@@ -189,7 +193,7 @@ class Evidence:
     def _used(self) -> Ints:
         return np.flatnonzero(self._last >= self._first)
 
-    def _ledger(self, setting: ReportSettings, maturity: Maturity) -> Ledger:
+    def _data(self, setting: ReportSettings, maturity: Maturity) -> PeriodData:
         used = self._used
         matured = np.ones((len(used), len(self._available)))
         if len(used):
@@ -197,7 +201,7 @@ class Evidence:
         by_arm = {name: sums.take(used, axis=0) for name, sums in self._by_arm.items()}
         by_group = {name: sums.take(used, axis=0) for name, sums in self._by_group.items()}
         stages = self._stages.at(self._starts[used], Stage.of(setting))
-        return Ledger(setting, by_arm, by_group, matured, stages)
+        return PeriodData(setting, by_arm, by_group, matured, stages)
 
     def _period_of(self, changes: Changes) -> Ints:
         return self._starts.searchsorted(changes.number, side="right") - 1

@@ -11,10 +11,10 @@ from typing import Protocol
 import numpy as np
 
 from policies.core.problem import Bools, Floats
-from policies.estimators.comparison import Comparison
 from policies.estimators.intervals import TINY, Z, ratio
-from policies.estimators.ledger import Ledger
-from policies.estimators.regimes import Fit, since_arms_moved
+from policies.estimators.model.arm_model import ArmModel
+from policies.estimators.model.regimes import LevelFit, since_arms_moved
+from policies.estimators.period_data import PeriodData
 
 _ROUNDING = 1e-9
 _UNLINKED = 0.75
@@ -24,7 +24,7 @@ _FEW_RESTRICTED = 0.01
 
 
 @dataclass(frozen=True)
-class Rates:
+class ArmMeans:
     """Each array is (K,). Rewards are rescaled to [0, 1]."""
 
     mean: Floats
@@ -32,26 +32,26 @@ class Rates:
     """Effective sample size, in Bernoulli trials. Zero where the mean is unknown."""
 
 
-class Learned(Protocol):
+class LearnedMeans(Protocol):
     """What is known of the arms beyond the evidence. It is asked for only when it is needed."""
 
-    def observed(self) -> Rates:
+    def observed(self) -> ArmMeans:
         """Each arm's own mean, with its imported history and as if in the top slot."""
 
     def over_contexts(self) -> tuple[Floats, Floats] | None:
         """From a policy's model: each arm's mean over all contexts, and its observations' worth."""
 
 
-def standardized(arms: Comparison, contenders: Bools) -> Rates:
+def standardized(arms: ArmModel, contenders: Bools) -> ArmMeans:
     """On the contenders' traffic, since the arms last changed places."""
-    ledger, known = arms.ledger, len(contenders)
+    data, known = arms.data, len(contenders)
     mean, count = _like_traffic(arms)
     periods = since_arms_moved(mean, count)
-    if not ledger.fully_seen:
-        count = count / (1 + count * _missed_moves(ledger, count))
+    if not data.fully_seen:
+        count = count / (1 + count * _missed_moves(data, count))
     mean, count = mean[periods], count[periods]
-    fit, seen = Fit(mean, count, slice(None)).regime(), count.sum(axis=0)
-    common = ledger.served[periods, :known] @ contenders * count.any(axis=1)
+    fit, seen = LevelFit(mean, count, slice(None)).regime(), count.sum(axis=0)
+    common = data.served[periods, :known] @ contenders * count.any(axis=1)
     scale = ratio(common, common.sum()) @ fit.level
     rate = np.minimum(fit.mean * scale, 1.0)
 
@@ -62,30 +62,30 @@ def standardized(arms: Comparison, contenders: Bools) -> Rates:
     drift = _level_variance(exposure * (fit.mean + TINY) / (1 - typical), references)
     worth = ratio(seen, scale + seen * drift * rate / (1 - typical))
     worth *= drift < _UNLINKED
-    if not ledger.fully_seen:
+    if not data.fully_seen:
         worth /= 1 + arms.steered[-1, : len(worth)] ** 2
-    return Rates(rate[:known], worth[:known])
+    return ArmMeans(rate[:known], worth[:known])
 
 
-def from_context_model(ledger: Ledger, learned: Learned) -> Rates | None:
+def from_context_model(data: PeriodData, learned: LearnedMeans) -> ArmMeans | None:
     """A model of the context knows nothing of time either, so the moves of the level are added
     to an arm's error, as far as other arms had the traffic."""
-    traffic, known = ledger.traffic.sum(), len(ledger.setting.listed)
-    if ledger.fully_seen or ledger.sums("restricted").sum() > _FEW_RESTRICTED * traffic:
+    traffic, known = data.traffic.sum(), len(data.setting.listed)
+    if data.fully_seen or data.sums("restricted").sum() > _FEW_RESTRICTED * traffic:
         return None
     if (modelled := learned.over_contexts()) is None:
         return None
-    level, count = _levels(ledger)
+    level, count = _levels(data)
     usual = level @ count / count.sum()
     excess = ((level - usual) ** 2 @ count - (len(level) - 1) * usual * (1 - usual)) / count.sum()
-    elsewhere = 1 - ledger.served.sum(axis=0)[:known] / traffic
+    elsewhere = 1 - data.served.sum(axis=0)[:known] / traffic
     moved = max(excess, 0.0) / (usual * (1 - usual) + TINY) * elsewhere**2
     mean, worth = modelled
-    worth = worth / ledger.dispersion[:known] * ledger.top.count[:, :known].any(axis=0)
-    return Rates(mean, worth / (1 + worth * moved))
+    worth = worth / data.dispersion[:known] * data.top.count[:, :known].any(axis=0)
+    return ArmMeans(mean, worth / (1 + worth * moved))
 
 
-def agree(rates: Rates, plain: Rates) -> bool:
+def agree(rates: ArmMeans, plain: ArmMeans) -> bool:
     """Whether plain means differ from the standardized ones by no more than chance, in every arm.
 
     This is Hausman's test: a difference has the variance by which the plain mean is the surer.
@@ -97,41 +97,41 @@ def agree(rates: Rates, plain: Rates) -> bool:
     return bool((np.abs(plain.mean - rates.mean) <= z * np.sqrt(excess) + _ROUNDING)[known].all())
 
 
-def _like_traffic(arms: Comparison) -> tuple[Floats, Floats]:
+def _like_traffic(arms: ArmModel) -> tuple[Floats, Floats]:
     """(P, C) means and effective counts, from decisions that every arm could have had."""
-    ledger, columns = arms.ledger, arms.ledger.served.shape[1]
+    data, columns = arms.data, arms.data.served.shape[1]
     mean, count = arms.mean[:, :columns], arms.count[:, :columns]
-    if ledger.fully_seen:
+    if data.fully_seen:
         return mean, count
-    reach = ledger.sums("reach")
-    same_arms = ((reach == 0) | (reach == ledger.traffic)).all(axis=1, keepdims=True)
-    plain = same_arms & ~ledger.contextual & (not ledger.setting.contextual)
-    weighted_mean, weighted_count = ledger.side_by_side
+    reach = data.sums("reach")
+    same_arms = ((reach == 0) | (reach == data.traffic)).all(axis=1, keepdims=True)
+    plain = same_arms & ~data.contextual & (not data.setting.contextual)
+    weighted_mean, weighted_count = data.side_by_side
     return (
         np.where(plain, mean, weighted_mean),
-        np.where(plain, count, weighted_count / ledger.dispersion),
+        np.where(plain, count, weighted_count / data.dispersion),
     )
 
 
-def _levels(ledger: Ledger) -> tuple[Floats, Floats]:
+def _levels(data: PeriodData) -> tuple[Floats, Floats]:
     """(P,): the mean of all rewards, and its effective count."""
-    count = (ledger.top.count / ledger.dispersion).sum(axis=1)
-    return ratio(ledger.top.total.sum(axis=1), ledger.top.count.sum(axis=1)).clip(0, 1), count
+    count = (data.top.count / data.dispersion).sum(axis=1)
+    return ratio(data.top.total.sum(axis=1), data.top.count.sum(axis=1)).clip(0, 1), count
 
 
-def _missed_moves(ledger: Ledger, count: Floats) -> Floats:
+def _missed_moves(data: PeriodData, count: Floats) -> Floats:
     """(P, C): the variance, in Bernoulli trials', from a move of the level inside the period.
 
     Its size is read from the neighbouring periods. It misleads as far as the arm's observations
     were not spread evenly over the period.
     """
-    level, known = _levels(ledger)
+    level, known = _levels(data)
     noise = ratio(level * (1 - level), known)
     steps = np.maximum(np.diff(level) ** 2 - Z**2 * (noise[1:] + noise[:-1]), 0.0)
     moved = ratio(np.append(steps, 0.0) + np.append(0.0, steps), level * (1 - level))
-    even_count = ledger.weighted[1] / ledger.dispersion
-    free = ledger.top.count.sum(axis=1, keepdims=True) * (1 - ledger.restricted)
-    uneven = ratio(count, even_count) - 1 + np.abs(1 - ratio(ledger.weight, free))
+    even_count = data.weighted[1] / data.dispersion
+    free = data.top.count.sum(axis=1, keepdims=True) * (1 - data.restricted)
+    uneven = ratio(count, even_count) - 1 + np.abs(1 - ratio(data.weight, free))
     missed: Floats = moved[:, None] * np.where(even_count > 0, uneven.clip(0, 1), 1.0)
     return missed
 

@@ -28,7 +28,7 @@ import numpy as np
 
 from policies.core.problem import Bools, Floats
 from policies.estimators.events import ReportSettings
-from policies.estimators.intervals import Tally, ratio
+from policies.estimators.intervals import RewardSums, ratio
 from policies.estimators.stages import Stage
 
 GROUPS = 3
@@ -38,7 +38,7 @@ _ROUNDING = 1e-3
 _RARE_DRAWS = 10
 
 
-class Ledger:
+class PeriodData:
     """Arrays are (P, C): a column for each arm, then for arms that were dropped.
 
     Tallies hold rewards rescaled to [0, 1]; `worth` turns those into what is to be maximized.
@@ -59,7 +59,7 @@ class Ledger:
         self.served = self.sums("served")
         self.traffic: Floats = self.served.sum(axis=1, keepdims=True)
 
-    def during(self, periods: Bools, stage: Stage) -> "Ledger":
+    def during(self, periods: Bools, stage: Stage) -> "PeriodData":
         """Those periods alone, read with that stage's baseline."""
         if periods.all() and stage == Stage.of(self.setting):
             return self
@@ -74,7 +74,7 @@ class Ledger:
             for table in (self._by_arm, self._by_group)
         )
         stages = list(compress(self.stages, periods))
-        part = Ledger(setting, by_arm, by_group, self._matured[periods], stages)
+        part = PeriodData(setting, by_arm, by_group, self._matured[periods], stages)
         part.margins = self.margins[periods]
         return part
 
@@ -88,7 +88,7 @@ class Ledger:
         return name in self._by_arm
 
     @cached_property
-    def top(self) -> Tally:
+    def top(self) -> RewardSums:
         """What was seen of the arms played in the top slot."""
         return self._rescaled(_tally(self._by_arm, "", self._matured))
 
@@ -108,11 +108,13 @@ class Ledger:
         """(P, 1): whether the policy of the time saw contexts."""
         return np.array([stage.contextual for stage in self.stages], dtype=np.bool_)[:, None]
 
-    def _unplayed(self) -> Tally:
+    def _unplayed(self) -> RewardSums:
         money = _tally(self._by_arm, "unplayed_", self._matured)
         per_unit = np.sign(self.margins) * ratio(np.ones(1), np.abs(self.margins))
         return self._rescaled(
-            Tally(money.count * (per_unit != 0), money.total * per_unit, money.square * per_unit**2)
+            RewardSums(
+                money.count * (per_unit != 0), money.total * per_unit, money.square * per_unit**2
+            )
         )
 
     @cached_property
@@ -138,11 +140,11 @@ class Ledger:
             default = ratio(self.sums("silent_total"), self.sums("silent"))
             total = total + self.sums("weighted_silent") * self._matured * default
         squared = self.sums("squared_answered") + self.sums("squared_silent") * self._matured
-        mean = self._rescaled(Tally(weight, total, total)).mean
+        mean = self._rescaled(RewardSums(weight, total, total)).mean
         return mean, np.minimum(ratio(weight**2, squared), self.top.count)
 
     @cached_property
-    def groups(self) -> Tally:
+    def groups(self) -> RewardSums:
         """(P, GROUPS), in money and not rescaled."""
         silent = self.sums("silent") + self.sums("lower_silent")
         matured = ratio((silent * self._matured).sum(axis=1), silent.sum(axis=1))
@@ -218,17 +220,17 @@ class Ledger:
         low, high = self.setting.low, self.setting.high
         return margins * (self.sign * low), margins * (self.sign * (high - low))
 
-    def _rescaled(self, tally: Tally) -> Tally:
+    def _rescaled(self, tally: RewardSums) -> RewardSums:
         low, high = self.setting.low, self.setting.high
         return tally if (low, high) == (0, 1) else tally.rescaled(low, high)
 
 
-def _tally(sums: dict[str, Floats], prefix: str, matured: Floats) -> Tally:
+def _tally(sums: dict[str, Floats], prefix: str, matured: Floats) -> RewardSums:
     """Answers count in full, and silence as far as it has matured."""
 
     def both(answers: str, silence: str) -> Floats:
         return sums.get(prefix + answers, 0.0) + sums.get(prefix + silence, 0.0) * matured
 
-    return Tally(
+    return RewardSums(
         both("answered", "silent"), both("total", "silent_total"), both("square", "silent_square")
     )

@@ -10,15 +10,15 @@ from numpy.random import Generator
 
 from policies.core.problem import Floats
 
-Course = Callable[[float], Floats]
+RateCurve = Callable[[float], Floats]
 """The (R, K) means at each time."""
-Family = Callable[[Generator, tuple[int, int]], Course]
+Family = Callable[[Generator, tuple[int, int]], RateCurve]
 
 CLICK_RATES = (0.01, 0.05)
 
 
 def steady(low: float, high: float) -> Family:
-    def family(rng: Generator, shape: tuple[int, int]) -> Course:
+    def family(rng: Generator, shape: tuple[int, int]) -> RateCurve:
         rates = rng.uniform(low, high, shape)
         return lambda time: rates
 
@@ -28,7 +28,7 @@ def steady(low: float, high: float) -> Family:
 def switching(low: float, high: float, changes: int) -> Family:
     """At random times the leader trades rates with another arm."""
 
-    def family(rng: Generator, shape: tuple[int, int]) -> Course:
+    def family(rng: Generator, shape: tuple[int, int]) -> RateCurve:
         runs, arms = shape
         run = np.arange(runs)
         phases = [rng.uniform(low, high, shape)]
@@ -44,23 +44,23 @@ def switching(low: float, high: float, changes: int) -> Family:
     return family
 
 
-def drifting(rng: Generator, shape: tuple[int, int]) -> Course:
+def drifting(rng: Generator, shape: tuple[int, int]) -> RateCurve:
     """Each rate swings slowly about a centre of its own."""
     centre, swing = rng.uniform(0.02, 0.04, shape), rng.uniform(0.005, 0.015, shape)
     period, phase = rng.uniform(0.7, 2.0, shape), rng.random(shape)
     return lambda time: centre + swing * np.sin(2 * np.pi * (time / period + phase))
 
 
-def tiring(rng: Generator, shape: tuple[int, int]) -> Course:
+def tiring(rng: Generator, shape: tuple[int, int]) -> RateCurve:
     """Every item loses its appeal, each at its own speed."""
     fresh, half_life = rng.uniform(0.02, 0.08, shape), 0.15 * 20 ** rng.random(shape)
     return lambda time: fresh * 0.5 ** (time / half_life)
 
 
-def tidal(base: Family) -> Family:
+def with_trend(base: Family) -> Family:
     """A daily cycle multiplies all rates alike, 3 to 10 times in a run."""
 
-    def family(rng: Generator, shape: tuple[int, int]) -> Course:
+    def family(rng: Generator, shape: tuple[int, int]) -> RateCurve:
         course, each = base(rng, shape), (shape[0], 1)
         days, height, phase = (
             rng.uniform(3, 10, each),
@@ -72,7 +72,7 @@ def tidal(base: Family) -> Family:
     return family
 
 
-def adversarial(rng: Generator, shape: tuple[int, int]) -> Course:
+def adversarial(rng: Generator, shape: tuple[int, int]) -> RateCurve:
     """One arm is always best, but all jump between low and high in ever longer phases.
 
     So an arm's past mean says more about when it was played than about the arm.
@@ -84,27 +84,27 @@ def adversarial(rng: Generator, shape: tuple[int, int]) -> Course:
     return lambda time: edge + np.where((np.log(time) / np.log(1.6) + offset) % 2 < 1, 0.1, 0.75)
 
 
-def long_tailed(rng: Generator, shape: tuple[int, int]) -> Course:
+def long_tailed(rng: Generator, shape: tuple[int, int]) -> RateCurve:
     """Most items are poor, and a few are many times better."""
     rates = np.minimum(0.01 * rng.lognormal(0, 0.8, shape), 0.5)
     return lambda time: rates
 
 
-def one_good_arm(rng: Generator, shape: tuple[int, int]) -> Course:
+def one_good_arm(rng: Generator, shape: tuple[int, int]) -> RateCurve:
     """All arms are alike but one, which is the worst case for pooling them."""
     luck = rng.random(shape)
     rates = np.where(luck == luck.max(axis=1, keepdims=True), 0.03, 0.02)
     return lambda time: rates
 
 
-def sleeper(rng: Generator, shape: tuple[int, int]) -> Course:
+def sleeper(rng: Generator, shape: tuple[int, int]) -> RateCurve:
     """The worst arm becomes the best while the leader stays as it was, so nothing gives it away."""
     rates, wakes = rng.uniform(*CLICK_RATES, shape), rng.uniform(0.2, 0.5, (shape[0], 1))
     worst = rates == rates.min(axis=1, keepdims=True)
     return lambda time: np.where(worst & (time > wakes), 0.07, rates)
 
 
-def smooth_demand(rng: Generator, shape: tuple[int, int]) -> Course:
+def smooth_demand(rng: Generator, shape: tuple[int, int]) -> RateCurve:
     """Logistic, exponential or straight, along evenly spaced prices."""
     each, place = (shape[0], 1), np.linspace(0, 1, shape[1])
     curves = [
@@ -116,7 +116,7 @@ def smooth_demand(rng: Generator, shape: tuple[int, int]) -> Course:
     return lambda time: rates
 
 
-def stepped_demand(rng: Generator, shape: tuple[int, int]) -> Course:
+def stepped_demand(rng: Generator, shape: tuple[int, int]) -> RateCurve:
     """Three kinds of customer, each of whom buys up to a price and never above it."""
     limits, shares = rng.random((3, shape[0], 1)), rng.uniform(0.01, 0.06, (3, shape[0], 1))
     rates = (shares * (np.linspace(0, 1, shape[1]) <= limits)).sum(axis=0)

@@ -12,7 +12,7 @@ import numpy as np
 
 from policies.core.problem import Floats
 from policies.estimators.intervals import TINY, ratio
-from policies.estimators.moves import Move, Residuals
+from policies.estimators.model.residuals import Move, Residuals
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Regime:
 def regimes_of(mean: Floats, count: Floats, rows: slice | None = None) -> list[Regime]:
     """From (P, C) means in [0, 1] and their counts, divided by the dispersion."""
     rows = rows or slice(0, len(count))
-    fit = Fit(mean, count, rows)
+    fit = LevelFit(mean, count, rows)
     if cut := fit.residuals.cut():
         # The change fell somewhere in the periods next to the cut, so those stand alone.
         cut += rows.start
@@ -55,7 +55,7 @@ def since_arms_moved(mean: Floats, count: Floats) -> slice:
     return regimes_of(mean, count * together)[-1].periods
 
 
-class Fit:
+class LevelFit:
     """Levels and factors for some rows of the (P, C) means and counts."""
 
     def __init__(self, mean: Floats, count: Floats, rows: slice) -> None:

@@ -6,28 +6,28 @@ import numpy as np
 
 from policies.core.problem import Bools, Floats
 from policies.estimators.intervals import TINY, Z, ratio, score_bounds
-from policies.estimators.ledger import Ledger
+from policies.estimators.model.regimes import Regime, regimes_of
+from policies.estimators.period_data import PeriodData
 from policies.estimators.population import posterior
-from policies.estimators.regimes import Regime, regimes_of
 
 _CONFOUNDED_Z = 3.5
 
 
-class Comparison:
+class ArmModel:
     """Arrays are (P, columns). Values are per decision in the caller's units, costs negated.
 
     A contextual policy earns more with an arm than the arm would earn from everyone. Each arm then
     has two columns: one offered to everyone and never served, and one as it was served.
     """
 
-    def __init__(self, ledger: Ledger, regimes: list[Regime] | None = None) -> None:
-        self.ledger = ledger
-        mean, count = _cells(ledger)
-        self.served, self.offered, self.even = ledger.served, ledger.offered, ledger.even
-        dispersion, margins = ledger.dispersion, ledger.margins
-        if ledger.setting.contextual:
+    def __init__(self, data: PeriodData, regimes: list[Regime] | None = None) -> None:
+        self.data = data
+        mean, count = _cells(data)
+        self.served, self.offered, self.even = data.served, data.offered, data.even
+        dispersion, margins = data.dispersion, data.margins
+        if data.setting.contextual:
             nothing = np.zeros(mean.shape)
-            mean, count = np.hstack([mean, ledger.top.mean]), np.hstack([count, ledger.top.count])
+            mean, count = np.hstack([mean, data.top.mean]), np.hstack([count, data.top.count])
             self.served = np.hstack([nothing, self.served])
             self.offered = np.hstack([self.offered, nothing])
             self.even = np.hstack([self.even, nothing])
@@ -43,7 +43,7 @@ class Comparison:
         if len(self.regimes) > 1:
             _fill_gaps(self._means, self.by_regime(count) > 0)
         self._level = np.concatenate([regime.level for regime in self.regimes])
-        self._offset, self.slope = ledger.worth(margins)
+        self._offset, self.slope = data.worth(margins)
         fitted = self._level * self._means[self.regime_of]
         self.strays = np.zeros((max(len(each.moves) for each in self.regimes), *mean.shape))
         """The standard errors of the regimes' moves, shared like those of `errors`."""
@@ -88,14 +88,14 @@ class Comparison:
         mean is too low on average. In standard errors, that bias is of the order of the share's
         coefficient of variation. A fixed split has none, however uneven.
         """
-        ledger = self.ledger
-        served, offered = self.by_regime(ledger.served), self.by_regime(ledger.offered)
-        between = self.by_regime(ratio(ledger.served * (ledger.served - 1), ledger.offered - 1))
+        data = self.data
+        served, offered = self.by_regime(data.served), self.by_regime(data.offered)
+        between = self.by_regime(ratio(data.served * (data.served - 1), data.offered - 1))
         between = ratio(between * (offered - 1), served * (served - 1))
-        within = self.by_regime(ratio(ledger.top.count**2, ledger.weighted[1]))
-        within = ratio(within, self.by_regime(ledger.top.count * (ledger.weighted[1] > 0)))
+        within = self.by_regime(ratio(data.top.count**2, data.weighted[1]))
+        within = ratio(within, self.by_regime(data.top.count * (data.weighted[1] > 0)))
         steered: Floats = np.sqrt((np.maximum(between, 1) * np.maximum(within, 1) - 1).clip(0, 1))
-        return np.tile(steered, 2) if ledger.setting.contextual else steered
+        return np.tile(steered, 2) if data.setting.contextual else steered
 
     @cached_property
     def noise(self) -> Floats:
@@ -130,14 +130,14 @@ class Comparison:
         For the people whom a contextual policy kept an arm from, it is taken to be anywhere from
         worthless to as good as what they were served.
         """
-        ledger = self.ledger
-        if not ledger.setting.contextual or ledger.fully_seen:
+        data = self.data
+        if not data.setting.contextual or data.fully_seen:
             return None
-        unreached = np.tile((1 - ratio(ledger.served, ledger.offered)) * ~_weighable(ledger), 2)
+        unreached = np.tile((1 - ratio(data.served, data.offered)) * ~_weighable(data), 2)
         earned = self.served * self.value
         own = np.roll(earned, earned.shape[1] // 2, axis=1)
         others = ratio(
-            earned.sum(axis=1, keepdims=True) - own, ledger.traffic - np.tile(ledger.served, 2)
+            earned.sum(axis=1, keepdims=True) - own, data.traffic - np.tile(data.served, 2)
         )
         doubt: Floats = unreached * np.array(
             [self.value - self.worst, np.maximum(others - self.value, 0)]
@@ -145,35 +145,35 @@ class Comparison:
         return doubt
 
 
-def compared(ledger: Ledger) -> Comparison | None:
-    return Comparison(ledger) if ledger.top.count.any() else None
+def fit_arm_model(data: PeriodData) -> ArmModel | None:
+    return ArmModel(data) if data.top.count.any() else None
 
 
-def _weighable(ledger: Ledger) -> Bools:
+def _weighable(data: PeriodData) -> Bools:
     """(P, 1): the periods whose probabilities were high enough to undo the effect of context."""
-    mostly_free = 2 * ledger.sums("restricted").sum(axis=1, keepdims=True) < ledger.traffic
-    weighable: Bools = ledger.supports(ledger.top.count.sum() / 2) & mostly_free
+    mostly_free = 2 * data.sums("restricted").sum(axis=1, keepdims=True) < data.traffic
+    weighable: Bools = data.supports(data.top.count.sum() / 2) & mostly_free
     return weighable
 
 
-def _cells(ledger: Ledger) -> tuple[Floats, Floats]:
+def _cells(data: PeriodData) -> tuple[Floats, Floats]:
     """Each arm's mean in each period, and its count.
 
     Plain means are the more precise. Weighted ones replace them where the policy's preference
     went together with the reward: under context, or when both shifted inside a period.
     """
-    if ledger.fully_seen:
-        return ledger.side_by_side
-    mean, count = ledger.top.mean, ledger.top.count
-    weighted_mean, weighted_count = ledger.weighted
-    if ledger.setting.contextual:
+    if data.fully_seen:
+        return data.side_by_side
+    mean, count = data.top.mean, data.top.count
+    weighted_mean, weighted_count = data.weighted
+    if data.setting.contextual:
         # Pooling periods by their precision would favour those that missed the rare choices.
-        weighable = _weighable(ledger)
-        weight = ledger.weight * weighable
+        weighable = _weighable(data)
+        weight = data.weight * weighable
         pooled = weight * ratio(weight.sum(axis=0), ratio(weight**2, weighted_count).sum(axis=0))
         return np.where(weighable, weighted_mean, mean), np.where(weighable, pooled, count)
     either = np.maximum(mean * (1 - mean), weighted_mean * (1 - weighted_mean))
-    excess = ledger.dispersion * either * ratio(count - weighted_count, count * weighted_count)
+    excess = data.dispersion * either * ratio(count - weighted_count, count * weighted_count)
     differs = (weighted_mean - mean) ** 2 > _CONFOUNDED_Z**2 * excess + TINY
     confounded = differs & (weighted_count > 0)
     return np.where(confounded, weighted_mean, mean), np.where(confounded, weighted_count, count)
