@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from policies.core.problem import Bools, Floats, Ints
 from policies.estimators import lifetime_lift
 from policies.estimators.dropped_arms import columns_after
-from policies.estimators.events import Changes, ReportSettings
+from policies.estimators.events import ReportSettings
 from policies.estimators.means import LearnedMeans
 from policies.estimators.model.arm_model import fit_arm_model
 from policies.estimators.period_data import GROUPS, PeriodData
 from policies.estimators.periods import most_stages, period_starts
 from policies.estimators.report import Report
 from policies.estimators.stages import Stage, Stages
+from policies.learning.events import Changes
 
 _RAREST = 1e-6
 """A smaller probability is weighted as this one, so that squared weights can be taken back."""

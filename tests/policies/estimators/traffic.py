@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.estimators.events import Changes, ReportSettings
+from policies.estimators.events import ReportSettings
 from policies.estimators.period_sums import PeriodSums
+from policies.learning.events import Changes
 
 
 def decisions(arm, reward=np.nan, start=0, **given):
