@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policies.core.problem import Floats, Problem, worth_of
+from policies.core.problem import Floats, Problem
 from policies.simulation.worlds.base import Conditions, World
 from policies.simulation.worlds.stochastic import Bernoulli, Switching
 from policies.simulation.worlds.visitors import TwoKinds
@@ -45,7 +45,7 @@ def _rise(rounds: int) -> World:
 
 def _prices(rounds: int) -> World:
     prices = np.linspace(10, 40, 7)
-    return Bernoulli(0.4 * np.exp(-prices / 20), Problem(7, prices, worth_of(prices, 0, 1)))
+    return Bernoulli(0.4 * np.exp(-prices / 20), Problem(7, prices))
 
 
 COVERAGE: dict[str, Callable[[int], World]] = {

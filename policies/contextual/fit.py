@@ -35,8 +35,7 @@ class Fit:
     @property
     def unit(self) -> Floats:
         """(K,) what one unit of the model's reward is worth. It is negative for a loss-maker."""
-        worth = self.problem.worth
-        return self.evidence.scale * (np.ones(self.problem.arms) if worth is None else worth[1])
+        return self.evidence.scale * self.problem.slopes
 
     def value_of(self, reward: float) -> Floats:
         """(K,), less a constant common to all arms, so that small differences keep their digits."""

@@ -5,7 +5,8 @@ copy of the state. The simulator keeps one for each repetition; the service keep
 observations and one for each bucket of decisions that still await feedback.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -44,13 +45,22 @@ class Resolution(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The fixed facts of an experiment. Arms that are paused or removed are simply not eligible."""
+    """What a policy is told about an experiment, in the terms that its owner used.
+
+    An arm that is paused or removed keeps its row here. It is simply never eligible.
+    """
 
     arms: int
     prices: Floats | None = None
     """(K,)"""
-    worth: tuple[Floats, Floats] | None = None
-    """With prices, (offset, slope), each (K,): see `value`. A loss-making slope is negative."""
+    _: KW_ONLY
+    margins: Floats | None = None
+    """(K,): each price less its unit cost. If left out, the prices are the margins."""
+    low: float = 0.0
+    high: float = 1.0
+    """The range of a reward. With prices, a reward is the number of units sold."""
+    minimize: bool = False
+    """Whether rewards are costs, so that lower is better."""
     features: Floats | None = None
     """(K, F): numbers on any scale that describe each arm, NaN when missing."""
     numbers: int = 0
@@ -59,11 +69,31 @@ class Problem:
     """For each categorical context feature, how many values it lists; None for any text."""
     names: tuple[str, ...] = ()
     """The arms' names, for parameters that refer to arms."""
-    worst: float = 0.0
-    best: float = 1.0
-    """The ends of the caller's range. For costs, `best` is the lower one."""
     resolution: Resolution | None = None
-    """That of the sums so far. Without one, it follows from the number of arms."""
+    """The resolution of the sums learned so far. If None, it follows from the number of arms."""
+
+    @cached_property
+    def worst(self) -> float:
+        return self.high if self.minimize else self.low
+
+    @cached_property
+    def best(self) -> float:
+        return self.low if self.minimize else self.high
+
+    @cached_property
+    def worth(self) -> tuple[Floats, Floats] | None:
+        """With prices, the (K,) offsets and slopes that turn a rescaled reward into its `value`."""
+        margins = self.prices if self.margins is None else self.margins
+        if margins is None:
+            return None
+        profits = np.outer(margins, [self.low, self.high])
+        span = float(np.ptp(profits)) or 1.0
+        return (profits[:, 0] - profits.min()) / span, margins * (self.high - self.low) / span
+
+    @property
+    def slopes(self) -> Floats:
+        """(K,): the value of one unit of rescaled reward. Negative for an arm sold at a loss."""
+        return np.ones(self.arms) if self.worth is None else self.worth[1]
 
     def rescale(self, reward: Floats) -> Floats:
         """From the caller's units to a reward from 0 (worst) to 1 (best)."""
@@ -97,13 +127,6 @@ class Problem:
         return Contexts(
             np.full((rows, self.numbers), np.nan), np.full((rows, len(self.categories)), MISSING)
         )
-
-
-def worth_of(margins: Floats, least: float, most: float) -> tuple[Floats, Floats]:
-    """`Problem.worth` for these margins, when a decision sells from `least` to `most` units."""
-    ends = np.outer(margins, [least, most])
-    span = float(np.ptp(ends)) or 1.0
-    return (ends[:, 0] - ends.min()) / span, margins * (most - least) / span
 
 
 @dataclass(frozen=True)

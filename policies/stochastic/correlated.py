@@ -20,7 +20,6 @@ from policies.core.base import Earlier, Inheritance, State, Strategy, Table
 from policies.core.moments import NO_WEIGHT, MomentsPolicy, means_of, moments_in
 from policies.core.problem import Bools, Floats, Ints, Observations, Problem, Progress, Query
 from policies.core.restating import Restatement
-from policies.stochastic.index import slopes
 from policies.stochastic.thompson import Thompson
 from policies.stochastic.ucb import Ucb
 
@@ -55,7 +54,7 @@ class _Bounds:
         rewards = sorted({rule.reward for rule in rules} or {problem.worst})
         low, high = sorted((problem.worst, problem.best))
         # An upper bound on sales caps the profit only if the arm sells at a profit.
-        profitable = slopes(problem) > 0
+        profitable = problem.slopes > 0
         pairs: dict[tuple[int, int], Floats] = {}
         for rule in rules:
             if unknown := {rule.given, *rule.bounds} - arms.keys():

@@ -69,11 +69,6 @@ def untried_first(pulls: Floats, query: Query, then: Callable[[Floats, Floats], 
     return normalized(untried + left * rest) if untried.any() else rest
 
 
-def slopes(problem: Problem) -> Floats:
-    """(K,): what a unit of reward is worth on each arm."""
-    return np.ones(problem.arms) if problem.worth is None else problem.worth[1]
-
-
 class IndexPolicy(MomentsPolicy, ForgettingPolicy):
     @abstractmethod
     def index(self, problem: Problem, means: Floats, rounds: Floats) -> Index:

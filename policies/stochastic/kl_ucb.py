@@ -10,7 +10,7 @@ Garivier and Cappe, "The KL-UCB algorithm for bounded stochastic bandits and bey
 import numpy as np
 
 from policies.core.problem import Floats, Problem
-from policies.stochastic.index import Index, IndexPolicy, slopes
+from policies.stochastic.index import Index, IndexPolicy
 
 _EDGE = 1e-12
 _NEWTON_STEPS = 5
@@ -23,7 +23,7 @@ class KlUcb(IndexPolicy):
 
     def index(self, problem: Problem, means: Floats, rounds: Floats) -> Index:
         # On an arm that sells at a loss, the hopeful case is that it does not sell.
-        slope = slopes(problem)
+        slope = problem.slopes
         floor, reach = (
             problem.value(np.where(slope < 0, 1.0, 0.0)),
             np.maximum(np.abs(slope), _EDGE),

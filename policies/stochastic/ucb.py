@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import Field
 
 from policies.core.problem import Floats, Problem
-from policies.stochastic.index import Index, IndexPolicy, slopes
+from policies.stochastic.index import Index, IndexPolicy
 
 
 class Ucb(IndexPolicy):
@@ -36,7 +36,7 @@ class Ucb(IndexPolicy):
 
     def index(self, problem: Problem, means: Floats, rounds: Floats) -> Index:
         confidence = np.log(rounds) if self.delta is None else -math.log(self.delta)
-        width = 2 * confidence * (self.sigma * slopes(problem)) ** 2
+        width = 2 * confidence * (self.sigma * problem.slopes) ** 2
         values = problem.value(means)
 
         def pulls_at(level: Floats) -> Floats:

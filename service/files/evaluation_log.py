@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from policies.core.problem import MISSING, Contexts, Floats, Ints, Problem, worth_of
+from policies.core.problem import MISSING, Contexts, Floats, Ints, Problem
 from policies.estimators.offpolicy.log import Log
 from service.files import tables
 from service.files.decision_log import (
@@ -230,12 +230,11 @@ class _Builder:
         low, high = self._how.range or (0.0, float(reward.max() <= 1))
         low, high = min(low, float(reward.min())), max(high, float(reward.max()))
         high = high if high > low else low + 1
-        worst, best = (high, low) if self._how.minimize else (low, high)
-        prices = worth = None
+        prices = margins = None
         if self._prices:
             known = [self._prices.get(arm, (0.0, 0.0)) for arm in range(len(self._arms))]
             prices, costs = np.array(known).T
-            worth = worth_of(prices - costs, low, high)
+            margins = prices - costs
         described = [arm.get("features") or {} for arm in self._how.arms]
         described += [{}] * (len(self._arms) - len(described))
         names = sorted({name for features in described for name in features})
@@ -243,13 +242,14 @@ class _Builder:
         return Problem(
             len(self._arms),
             prices,
-            worth,
-            features if names else None,
-            numbers,
-            categories,
+            margins=margins,
+            low=low,
+            high=high,
+            minimize=self._how.minimize,
+            features=features if names else None,
+            numbers=numbers,
+            categories=categories,
             names=tuple(self._arms),
-            worst=worst,
-            best=best,
         )
 
 

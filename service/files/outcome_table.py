@@ -68,8 +68,10 @@ def recorded_in(table: Table, reading: Reading) -> Recorded:
         raise TableError(
             table.source, None, "its numbers span no usable range: give --min and --max"
         )
-    worst, best = (high, low) if reading.costs or reading.truth else (low, high)
-    return Recorded(outcomes, Problem(len(names), names=names, worst=worst, best=best))
+    minimize = bool(reading.costs or reading.truth)
+    return Recorded(
+        outcomes, Problem(len(names), names=names, low=low, high=high, minimize=minimize)
+    )
 
 
 def _first_number(row: Row, name: str) -> float:

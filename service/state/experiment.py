@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import to_json
 
-from policies.core.problem import Bools, Floats, Ints, Problem, worth_of
+from policies.core.problem import Bools, Floats, Ints, Problem
 from policies.core.sampler import Mixing
 from policies.learning.learner import shape_of
 from policies.learning.windows import MOST_BUCKETS
@@ -105,19 +105,19 @@ class Experiment:
         return pairs[:, 0], pairs[:, 1]
 
     def _problem(self) -> Problem:
-        low, high = self.reward.min, self.reward.max
         contextual = self.policy.uses_context
         sizes = [codes and len(codes) for codes in self.contexts.categories.values()]
         return Problem(
             arms=len(self.arms),
             prices=None if self.margins is None else np.array([arm.price for arm in self.arms]),
-            worth=None if self.margins is None else worth_of(self.margins, low, high),
+            margins=self.margins,
+            low=self.reward.min,
+            high=self.reward.max,
+            minimize=self.reward.goal == "minimize",
             features=self._features() if contextual else None,
             numbers=len(self.contexts.numbers) if contextual else 0,
             categories=tuple(size or None for size in sizes) if contextual else (),
             names=tuple(self.row_of),
-            worst=high if self.reward.goal == "minimize" else low,
-            best=low if self.reward.goal == "minimize" else high,
             resolution=self.design.resolution,
         )
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from policies.auto import Auto
 from policies.auto.model import Fit
-from policies.core.problem import Observations, Problem, Progress, Query, worth_of
+from policies.core.problem import Observations, Problem, Progress, Query
 from policies.core.sampler import draw_slates
 from policies.learning.learner import Learner
 from policies.simulation.comparison import Setup
@@ -62,7 +62,7 @@ def means_of(learner):
 
 def priced(prices, most=1):
     prices = np.array(prices, dtype=float)
-    return Problem(len(prices), prices, worth_of(prices, 0, most), best=most)
+    return Problem(len(prices), prices, high=most)
 
 
 @pytest.mark.parametrize("rate", [0.0, 0.03, 1.0])
@@ -274,7 +274,7 @@ def test_it_believes_nothing_before_any_data():
 
 def selling(prices, cost=0.0):
     prices = np.array(prices, dtype=float)
-    return Problem(len(prices), prices, worth_of(prices - cost, 0, 1))
+    return Problem(len(prices), prices, margins=prices - cost)
 
 
 PROBLEMS = {

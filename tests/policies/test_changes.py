@@ -12,7 +12,7 @@ from policies.auto import Auto
 from policies.contextual.lints import LinTS
 from policies.contextual.linucb import LinUCB
 from policies.core.base import ForgettingPolicy
-from policies.core.problem import Contexts, Problem, Progress, worth_of
+from policies.core.problem import Contexts, Problem, Progress
 from policies.features.layout import Layout, coarser
 from policies.learning.experience import Experience
 from policies.stochastic.explore_then_commit import CommittingPolicy, Etc
@@ -34,12 +34,11 @@ ALL = np.ones((1, 4), bool)
 
 
 def priced(low, high, unit_cost=0.0):
-    worth = worth_of(PRICES - unit_cost, low, high)
-    return replace(PLAIN, prices=PRICES, worth=worth, worst=low, best=high)
+    return replace(PLAIN, prices=PRICES, margins=PRICES - unit_cost, low=low, high=high)
 
 
 def ranged(worst, best):
-    return replace(PLAIN, worst=worst, best=best)
+    return replace(PLAIN, low=min(worst, best), high=max(worst, best), minimize=worst > best)
 
 
 CHANGES = {

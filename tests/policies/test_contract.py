@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from policies.core.base import ForgettingPolicy
-from policies.core.problem import Contexts, Observations, Problem, Progress, Query, worth_of
+from policies.core.problem import Contexts, Observations, Problem, Progress, Query
 from policies.core.registry import POLICIES, policy_named
 from policies.core.sampler import draw, draw_slates
 from policies.learning.learner import Learner
@@ -22,7 +22,7 @@ NAMES = tuple("abcd")
 PLAIN = Problem(4, names=NAMES)
 PRICES = np.array([1.0, 4.0, 6.0, 9.0])
 # One arm sells at a loss and one at cost.
-PRICED = replace(PLAIN, prices=PRICES, worth=worth_of(PRICES - 4, 0, 1))
+PRICED = replace(PLAIN, prices=PRICES, margins=PRICES - 4)
 WITH_CONTEXT = replace(PLAIN, numbers=1, categories=(2,))
 PROBLEMS = {"plain": PLAIN, "priced": PRICED, "context": WITH_CONTEXT}
 

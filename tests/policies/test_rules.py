@@ -14,7 +14,7 @@ from policies.adversarial.exp3_ix import Exp3Ix
 from policies.adversarial.hedge import Hedge
 from policies.adversarial.tsallis_inf import TsallisInf
 from policies.adversarial.weighted_majority import WeightedMajority
-from policies.core.problem import Observations, Problem, Progress, Query, worth_of
+from policies.core.problem import Observations, Problem, Progress, Query
 from policies.core.shares import independent_win_shares
 from policies.learning.learner import Learner
 from policies.stochastic.correlated import CorrelatedThompson, CorrelatedUcb
@@ -100,7 +100,7 @@ def test_kl_ucb_matches_a_root_finder(mean):
 def test_a_burst_gets_what_turns_in_a_row_would(policy, seed, turns, priced):
     rng = np.random.default_rng(seed)
     counts, pending, means = rng.integers(1, 40, 4), rng.integers(5, size=4), rng.random(4)
-    problem = Problem(4, worth=worth_of(rng.normal(1, 1, 4), 0, 1) if priced else None)
+    problem = Problem(4, margins=rng.normal(1, 1, 4) if priced else None)
     index = policy.index(problem, means[None], np.array([[(counts + pending).sum() + turns - 1]]))
     taken = np.zeros(4)
     for _ in range(turns):
@@ -245,7 +245,7 @@ def test_a_pseudo_reward_rules_an_arm_out_unseen(bound, ruled_out):
 
 
 def test_pseudo_rewards_are_in_the_callers_units():
-    costs = Problem(3, names=NAMED.names, worst=50, best=10)
+    costs = Problem(3, names=NAMED.names, low=10, high=50, minimize=True)
     policy = CorrelatedUcb(pseudo_rewards=bounding(40, reward=20))
     assert shares(having_seen(policy, [9, 0, 9], [0.75, 0, 0], costs, [0.75**2, 0, 0]))[1] == 0
 

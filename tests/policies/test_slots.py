@@ -105,7 +105,10 @@ def test_a_slot_gets_no_credit_for_the_visitors_whom_its_arms_suit(kind):
     ("worst", "best", "unseen", "seen"), [(-1, 1, 0, 1), (-5, 0, 0, -2), (1, 5, 1, 4), (9, 0, 9, 2)]
 )
 def test_effects_are_found_in_any_range(worst, best, unseen, seen):
-    serving = Serving(POLICIES["uniform"](), Problem(4, worst=worst, best=best))
+    serving = Serving(
+        POLICIES["uniform"](),
+        Problem(4, low=min(worst, best), high=max(worst, best), minimize=worst > best),
+    )
     made = serving.choose(4000, slots=4, default=unseen)
     looked = serving.rng.random(len(made.arm)) < 0.6 * TRUTH[made.position]
     serving.answer(made, np.where(looked, seen, unseen))
@@ -124,7 +127,7 @@ def test_decisions_from_before_the_first_slate_are_not_taken_back_from_its_sums(
 @pytest.mark.parametrize("policy", ["auto", "thompson", "correlated_ucb", "lints"])
 @pytest.mark.parametrize("worst", [0, -1])
 def test_slates_from_before_the_effects_were_known_do_not_count_against_their_arms(policy, worst):
-    serving = Serving(POLICIES[policy](), Problem(4, worst=worst))
+    serving = Serving(POLICIES[policy](), Problem(4, low=worst))
     made = serving.choose(5000, slots=4, default=0)
     assert (made.exposure == 1).all()
     serving.answer(made, serving.rng.random(20_000) < RANKS[made.arm] * TRUTH[made.position])

@@ -8,7 +8,7 @@ import pytest
 
 from policies.auto import Auto
 from policies.contextual.linucb import LinUCB
-from policies.core.problem import Contexts, Problem, Query, worth_of
+from policies.core.problem import Contexts, Problem, Query
 from policies.core.registry import POLICIES
 from policies.core.totals import COUNT, SUM
 from policies.learning.events import Events
@@ -24,7 +24,7 @@ RATES = np.array([0.2, 0.1, 0.06])
 START, END, STEP = 6000, 12_000, 500
 PLAIN, SEGMENTS = Problem(3), Problem(3, categories=(2,))
 PRICES = np.array([10.0, 12.0, 14.0])
-PRICED, COSTS = Problem(3, PRICES, worth_of(PRICES, 0, 1)), Problem(3, worst=900, best=100)
+PRICED, COSTS = Problem(3, PRICES), Problem(3, low=100, high=900, minimize=True)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from policies.core.problem import Bools, Floats, Problem, worth_of
+from policies.core.problem import Bools, Floats, Problem
 from policies.simulation.suite.rate_curves import Family, steady
 from policies.simulation.worlds.base import Conditions, World
 
@@ -46,7 +46,7 @@ class Revenue(World):
     _SIGMA = 1.0
 
     def __init__(self, arms: int) -> None:
-        self.problem = Problem(arms, best=self.unit)
+        self.problem = Problem(arms, high=self.unit)
 
     def start(self, runs: int, rounds: int, rng: Generator) -> None:
         shape = (runs, 1, self.problem.arms)
@@ -68,7 +68,7 @@ class Latency(Drawn):
 
     def __init__(self, arms: int) -> None:
         super().__init__(arms, steady(1 - 300 / self.unit, 1 - 170 / self.unit))
-        self.problem = Problem(arms, worst=self.unit, best=0.0)
+        self.problem = Problem(arms, high=self.unit, minimize=True)
 
     def pay(self, means: Floats, rng: Generator) -> Floats:
         usual = 1 - means / (1 - self._TIMEOUTS)
@@ -84,7 +84,7 @@ class Prices(Drawn):
     def __init__(self, arms: int, family: Family, most: int = 1) -> None:
         super().__init__(arms, family)
         prices = np.linspace(5, 45, arms)
-        self.problem = Problem(arms, prices, worth_of(prices, 0, most), best=most)
+        self.problem = Problem(arms, prices, high=most)
         self.unit, self.binary = prices.max() * most, most == 1
         self._order = self._MEAN_ORDER / most if most > 1 else 1.0
 

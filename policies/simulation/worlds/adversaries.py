@@ -3,7 +3,7 @@
 import numpy as np
 
 from policies.core.base import Policy
-from policies.core.problem import Floats, Ints, Problem, worth_of
+from policies.core.problem import Floats, Ints, Problem
 from policies.simulation.players import Offer, PolicyPlayer
 from policies.simulation.worlds.base import Conditions, World
 
@@ -52,7 +52,7 @@ class Undercutter(World):
 
     def __init__(self, prices: Floats, demand: Floats, loyal: float) -> None:
         names = tuple(f"{price:g}" for price in prices)
-        self.problem = Problem(len(prices), prices, worth_of(prices, 0, 1), names=names)
+        self.problem = Problem(len(prices), prices, names=names)
         self.unit = float(prices.max())
         cheaper = (1 + np.sign(prices[:, None] - prices)) / 2
         self._sales_by_rival_price = demand * (loyal + (1 - loyal) * cheaper)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from policies.core.problem import Contexts, Floats, Problem, worth_of
+from policies.core.problem import Contexts, Floats, Problem
 from policies.simulation.worlds.base import Conditions, World
 
 
@@ -104,7 +104,7 @@ class Budgets(Visitors):
     """Nine prices, and two kinds of visitor of whom one will pay twice as much."""
 
     _prices = np.linspace(10, 50, 9)
-    problem = Problem(9, _prices, worth_of(_prices, 0, 1), categories=(2,))
+    problem = Problem(9, _prices, categories=(2,))
 
     def means(self, visitors: Contexts, played: int) -> Floats:
         budget = 20.0 * (1 + visitors.categories[:, :1])

@@ -17,7 +17,6 @@ from policies.core.problem import (
     Problem,
     Progress,
     Query,
-    worth_of,
 )
 from policies.core.sampler import draw_slates
 from policies.features import encoding, products
@@ -205,7 +204,7 @@ def test_an_arm_never_played_is_judged_by_its_features_in_each_context(kind, rng
 @linear_policies
 def test_each_kind_of_visitor_gets_the_most_profitable_price(kind, rng):
     prices = np.array([10.0, 20.0, 30.0])
-    problem = Problem(3, prices, worth_of(prices, 0, 1), categories=(2,))
+    problem = Problem(3, prices, categories=(2,))
     arm, visitor = rng.integers(3, size=30_000), rng.integers(2, size=(30_000, 1))
     rates = np.array([[0.10, 0.07, 0.03], [0.10, 0.02, 0.01]])
     contexts = Contexts(np.zeros((30_000, 0)), visitor)

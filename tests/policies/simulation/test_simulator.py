@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from policies.core.problem import Problem, worth_of
+from policies.core.problem import Problem
 from policies.simulation.players import playing
 from policies.simulation.simulator import simulate
 from policies.simulation.worlds.adversaries import Undercutter
@@ -46,7 +46,7 @@ def test_regret_is_against_the_best_single_arm_so_far():
 
 
 def test_prices_weigh_the_gap():
-    world = Bernoulli([0.5, 0.1], Problem(2, worth=worth_of(np.array([10.0, 20.0]), 0, 1)))
+    world = Bernoulli([0.5, 0.1], Problem(2, margins=np.array([10.0, 20.0])))
     assert 20 * simulate(world, Stubborn, 10).pseudo_regret[0, -1] == pytest.approx(10 * (5 - 2))
 
 
