@@ -17,8 +17,7 @@ from pydantic import Field
 from policies.adversarial.costs import CostPolicy, Horizon, LearningRate
 from policies.core.base import State, Strategy
 from policies.core.problem import Problem, Progress
-from policies.core.sampler import evenly
-from policies.core.shares import softmin
+from policies.core.shares import normalized, softmin
 
 
 class Exp3(CostPolicy):
@@ -50,6 +49,6 @@ class Exp3(CostPolicy):
         costs = costs * (self.eta or tuned)
         return Strategy(
             lambda query: (
-                (1 - gamma) * softmin(costs, query.eligible) + gamma * evenly(query.eligible)
+                (1 - gamma) * softmin(costs, query.eligible) + gamma * normalized(query.eligible)
             )
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from policies.core.base import Strategy
 from policies.core.problem import Bools, Floats, Ints, Query
+from policies.core.shares import normalized
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,6 @@ def draw_slates(
     )
 
 
-def evenly(eligible: Bools) -> Floats:
-    shares: Floats = eligible / eligible.sum(axis=-1, keepdims=True)
-    return shares
-
-
 _TINY = 1e-300
 _BLOCK = 48
 
@@ -104,12 +100,12 @@ def _explored(strategy: Strategy, query: Query, mixing: Mixing) -> Floats:
     if not mixing.explore:
         return own
     share = min(1.0, mixing.explore / max(1 - mixing.holdout, _TINY))
-    return (1 - share) * own + share * evenly(query.eligible)
+    return (1 - share) * own + share * normalized(query.eligible)
 
 
 def _held_shares(eligible: Bools, mixing: Mixing) -> Floats:
     """The holdout gets the control where that is eligible, and otherwise an even split."""
-    shares = evenly(eligible)
+    shares = normalized(eligible)
     if mixing.control is not None:
         shares[eligible[:, mixing.control]] = np.arange(eligible.shape[1]) == mixing.control
     return shares

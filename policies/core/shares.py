@@ -57,7 +57,7 @@ def top_shares(scores: Floats, eligible: Bools) -> Floats:
 
 
 def normalized(weights: Floats | Ints | Bools) -> Floats:
-    shares: Floats = weights / weights.sum(axis=1, keepdims=True)
+    shares: Floats = weights / weights.sum(axis=-1, keepdims=True)
     return shares
 
 

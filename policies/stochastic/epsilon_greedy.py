@@ -15,8 +15,7 @@ from pydantic import Field
 from policies.core.base import ForgettingPolicy, State, Strategy
 from policies.core.moments import MomentsPolicy, means_of, moments_in
 from policies.core.problem import Floats, Problem, Progress, Query
-from policies.core.sampler import evenly
-from policies.core.shares import top_shares
+from policies.core.shares import normalized, top_shares
 from policies.stochastic.index import untried_first
 
 
@@ -41,7 +40,7 @@ class EpsilonGreedy(MomentsPolicy, ForgettingPolicy):
 
         def probabilities(query: Query) -> Floats:
             greedy = top_shares(values, query.eligible)
-            mixed = (1 - self.epsilon) * greedy + self.epsilon * evenly(query.eligible)
+            mixed = (1 - self.epsilon) * greedy + self.epsilon * normalized(query.eligible)
             return untried_first(pulls, query, lambda *_: mixed)
 
         return Strategy(probabilities)

@@ -8,7 +8,7 @@ import numpy as np
 
 from policies.core.base import Policy, State, Strategy, Table
 from policies.core.problem import Observations, Problem, Progress
-from policies.core.sampler import evenly
+from policies.core.shares import normalized
 
 
 class Uniform(Policy):
@@ -25,4 +25,4 @@ class Uniform(Policy):
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
     ) -> Strategy:
-        return Strategy(lambda query: evenly(query.eligible))
+        return Strategy(lambda query: normalized(query.eligible))

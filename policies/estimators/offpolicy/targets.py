@@ -6,7 +6,7 @@ import numpy as np
 
 from policies.core.base import Policy
 from policies.core.problem import Floats, Observations, Progress, Query
-from policies.core.sampler import evenly
+from policies.core.shares import normalized
 from policies.estimators.offpolicy.log import Log
 from policies.learning.learner import Learner
 
@@ -23,7 +23,7 @@ def fixed_split(log: Log, shares: Floats) -> Target:
         eligible = log.eligible(rows)
         wanted = eligible * shares
         total = wanted.sum(axis=1, keepdims=True)
-        return np.where(total > 0, wanted / np.where(total > 0, total, 1.0), evenly(eligible))
+        return np.where(total > 0, wanted / np.where(total > 0, total, 1.0), normalized(eligible))
 
     return probabilities
 

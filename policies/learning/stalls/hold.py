@@ -13,7 +13,6 @@ import numpy as np
 
 from policies.core.base import Inheritance, Strategy
 from policies.core.problem import Floats, Observations, Query
-from policies.core.sampler import evenly
 from policies.core.shares import normalized
 from policies.core.totals import COUNT, SUM
 from policies.learning.events import Events
@@ -69,7 +68,9 @@ def with_probes(experience: "Experience", strategy: Strategy) -> Strategy:
         return strategy
 
     def probabilities(query: Query) -> Floats:
-        return normalized(np.maximum(strategy.probabilities(query), share * evenly(query.eligible)))
+        return normalized(
+            np.maximum(strategy.probabilities(query), share * normalized(query.eligible))
+        )
 
     return replace(strategy, probabilities=probabilities)
 
