@@ -9,10 +9,10 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from policies.core.base import Earlier, ForgettingPolicy, Inheritance, State, Table
+from policies.core.base import ForgettingPolicy, Migration, Previous, State, Table
 from policies.core.moments import add_moments, means_of, moments_in
 from policies.core.problem import Floats, Observations, Problem, Progress
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 from policies.core.totals import as_observations
 
 Horizon = Annotated[
@@ -39,14 +39,14 @@ class CostPolicy(ForgettingPolicy):
 
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
         cost = seen.weight * (1 - problem.value(seen.reward, seen.arm))
-        np.add.at(state["cost"], (seen.run, seen.arm), cost / self.divisor(seen))
+        np.add.at(state["cost"], (seen.layer, seen.arm), cost / self.divisor(seen))
         runs = len(state["rounds"])
         if seen.eligible is not None and len(seen.eligible) > 1:
-            np.subtract.at(state["cost"], seen.run, cost[:, None] * seen.eligible)
+            np.subtract.at(state["cost"], seen.layer, cost[:, None] * seen.eligible)
         else:
             eligible = True if seen.eligible is None else seen.eligible
-            state["cost"] -= np.bincount(seen.run, cost, runs)[:, None] * eligible
-        state["rounds"] += np.bincount(seen.run, seen.weight, runs)
+            state["cost"] -= np.bincount(seen.layer, cost, runs)[:, None] * eligible
+        state["rounds"] += np.bincount(seen.layer, seen.weight, runs)
 
     def divisor(self, seen: Observations) -> Floats:
         """What the played arm's cost is divided by, to stand for the rounds it was not played."""
@@ -55,31 +55,31 @@ class CostPolicy(ForgettingPolicy):
     def learn_full(
         self, problem: Problem, state: State, seen: Observations, rewards: Floats
     ) -> None:
-        np.add.at(state["cost"], seen.run, relative_costs(problem, seen, rewards))
-        np.add.at(state["rounds"], seen.run, seen.weight)
+        np.add.at(state["cost"], seen.layer, relative_costs(problem, seen, rewards))
+        np.add.at(state["rounds"], seen.layer, seen.weight)
 
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
         add_moments(state["moments"], seen)
 
-    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
         """Silence cannot be taken back once its cost has changed, so the totals take that over.
 
         The costs then go on from where they stood, less what the totals will add to them.
         """
         if not isinstance(earlier.policy, CostPolicy):
             return None
-        if _values_alike(problem, earlier) and (same := super().inherit(problem, earlier)):
+        if _values_alike(problem, earlier) and (same := super().migrate(problem, earlier)):
             return same
         idle = Progress(0, np.zeros((1, problem.arms)))
         before = revalued(problem, earlier, earlier.view)
-        costs, rounds = earlier.policy.standing(problem, before, idle)
+        costs, rounds = earlier.policy.costs_and_rounds(problem, before, idle)
         told = {"cost": np.zeros(costs.shape), "rounds": np.zeros(1)}
         told["moments"] = _moments_of(problem, earlier.totals)
-        told_costs, told_rounds = self.standing(problem, told, idle)
+        told_costs, told_rounds = self.costs_and_rounds(problem, told, idle)
         rest = {"cost": costs - told_costs, "rounds": (rounds - told_rounds)[:, 0]}
-        return Inheritance(rest, from_totals=True)
+        return Migration(rest, from_totals=True)
 
-    def beyond_totals(self, problem: Problem) -> dict[str, str]:
+    def loss_warnings(self, problem: Problem) -> dict[str, str]:
         lost = "Each arm's cumulative cost is lost. Arms start from their plain means."
         return {"cost": lost}
 
@@ -90,7 +90,9 @@ class CostPolicy(ForgettingPolicy):
         """
         return None
 
-    def standing(self, problem: Problem, state: State, progress: Progress) -> tuple[Floats, Floats]:
+    def costs_and_rounds(
+        self, problem: Problem, state: State, progress: Progress
+    ) -> tuple[Floats, Floats]:
         """The (R, K) costs, and t as an (R, 1) column of at least 1.
 
         Counted from the state, t fades with `half_life`, so learning never slows to a halt.
@@ -109,9 +111,9 @@ class CostPolicy(ForgettingPolicy):
         return costs, np.maximum(rounds, 1.0)
 
 
-def revalued(problem: Problem, earlier: Earlier, state: State) -> State:
+def revalued(problem: Problem, earlier: Previous, state: State) -> State:
     """Earlier tables of costs, in the new range and margins."""
-    change = Restatement.between(earlier.problem, problem)
+    change = RewardTransform.between(earlier.problem, problem)
     scale, moved = change.scale, np.zeros(problem.arms)
     if earlier.problem.worth is not None and problem.worth is not None:
         offset, slope = np.array(earlier.problem.worth)[:, earlier.rows]
@@ -132,7 +134,7 @@ def revalued(problem: Problem, earlier: Earlier, state: State) -> State:
     }
 
 
-def _values_alike(problem: Problem, earlier: Earlier) -> bool:
+def _values_alike(problem: Problem, earlier: Previous) -> bool:
     was, kept = earlier.problem, earlier.rows >= 0
     return (was.worst, was.best) == (problem.worst, problem.best) and (
         was.worth is None

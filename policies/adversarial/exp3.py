@@ -43,7 +43,7 @@ class Exp3(CostPolicy):
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
     ) -> Strategy:
-        costs, rounds = self.standing(problem, state, progress)
+        costs, rounds = self.costs_and_rounds(problem, state, progress)
         tuned = np.sqrt(math.log(problem.arms) / ((self.horizon or rounds) * problem.arms))
         gamma = tuned if self.gamma is None else self.gamma
         costs = costs * (self.eta or tuned)

@@ -39,7 +39,7 @@ class Exp3Ix(CostPolicy):
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
     ) -> Strategy:
-        costs, rounds = self.standing(problem, state, progress)
+        costs, rounds = self.costs_and_rounds(problem, state, progress)
         arms = problem.arms
         tuned = np.sqrt(2 * math.log(arms + 1) / ((self.horizon or rounds) * arms))
         costs = costs * (self.eta or tuned)

@@ -17,7 +17,7 @@ from abc import abstractmethod
 import numpy as np
 
 from policies.adversarial.costs import CostPolicy, Horizon, LearningRate, relative_costs, revalued
-from policies.core.base import Earlier, Inheritance, State, Strategy, Table
+from policies.core.base import Migration, Previous, State, Strategy, Table
 from policies.core.problem import Floats, Ints, Observations, Problem, Progress
 from policies.core.shares import places, softmin
 
@@ -51,17 +51,17 @@ class ExpertsPolicy(CostPolicy):
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
         """One arm's reward says nothing of how it did against the others."""
 
-    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
         """Full feedback is never taken back, so the tables can go on in any range."""
         if not isinstance(earlier.policy, ExpertsPolicy):
-            return super().inherit(problem, earlier)
+            return super().migrate(problem, earlier)
         state = revalued(problem, earlier, earlier.state)
-        return Inheritance({name: state[name] for name in self.tables(problem) if name in state})
+        return Migration({name: state[name] for name in self.tables(problem) if name in state})
 
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
     ) -> Strategy:
-        costs, rounds = self.standing(problem, state, progress)
+        costs, rounds = self.costs_and_rounds(problem, state, progress)
         rate = self.fixed_rate(problem.arms) or self.moving_rate(problem, state, rounds)
         costs = (costs - costs.min(axis=1, keepdims=True)) * rate
         return Strategy(lambda query: softmin(costs, query.eligible))
@@ -109,8 +109,8 @@ def _add_gaps(problem: Problem, state: State, seen: Observations, rewards: Float
     """Sum the mixability gap row by row, since each row's gap sets the rate for the next."""
     costs, totals, gap = relative_costs(problem, seen, rewards), state["cost"].copy(), state["gap"]
     absent = np.where(np.isnan(rewards), np.inf, 0.0)
-    for rows in _one_of_each_run(seen.run):
-        run, cost = seen.run[rows], costs[rows]
+    for rows in _one_of_each_run(seen.layer):
+        run, cost = seen.layer[rows], costs[rows]
         rate = _adaptive_rate(problem, gap[run])
         before = totals[run] + absent[rows]
         log_weights = rate * (before.min(axis=1, keepdims=True) - before)

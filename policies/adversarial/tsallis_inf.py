@@ -31,7 +31,7 @@ class TsallisInf(CostPolicy):
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
     ) -> Strategy:
-        costs, rounds = self.standing(problem, state, progress)
+        costs, rounds = self.costs_and_rounds(problem, state, progress)
         # With eta = 2 / sqrt(t), a weight 4 / (eta (L - x))^2 is 1 / ((L - x) / sqrt(t))^2.
         scaled = costs / np.sqrt(rounds)
         return Strategy(lambda query: _inverse_squares(scaled, query.eligible))

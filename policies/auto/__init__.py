@@ -9,16 +9,16 @@ from policies.auto.model import Fit, PooledArms
 from policies.contextual import recency
 from policies.contextual.adaptive import AdaptiveLinear
 from policies.core.base import (
-    Earlier,
     ForgettingPolicy,
-    Inheritance,
+    Migration,
     Policy,
+    Previous,
     State,
     Strategy,
     Table,
 )
 from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 
 _PLAIN, _CONTEXTUAL = PooledArms(), AdaptiveLinear()
 _RECENT_SHARE = 0.1
@@ -50,11 +50,11 @@ class Auto(ForgettingPolicy):
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
         _model(problem).warm_start(problem, state, seen)
 
-    def notice(self, problem: Problem, state: State, query: Query) -> None:
-        _model(problem).notice(problem, state, query)
+    def observe_contexts(self, problem: Problem, state: State, query: Query) -> None:
+        _model(problem).observe_contexts(problem, state, query)
 
-    def served(self, problem: Problem, state: State, run: Ints, arm: Ints, note: Floats) -> None:
-        _model(problem).served(problem, state, run, arm, note)
+    def served(self, problem: Problem, state: State, layer: Ints, arm: Ints, note: Floats) -> None:
+        _model(problem).served(problem, state, layer, arm, note)
 
     def forget(self, problem: Problem, state: State, decisions: int) -> None:
         _model(problem).forget(problem, state, decisions)
@@ -72,30 +72,30 @@ class Auto(ForgettingPolicy):
     ) -> tuple[Floats, Floats] | None:
         return _model(problem).over_contexts(problem, state, progress)
 
-    def restate(self, problem: Problem, state: State, change: Restatement) -> State | None:
+    def transform(self, problem: Problem, state: State, change: RewardTransform) -> State | None:
         if _model(problem) is _PLAIN:
-            return sums.restated(state, change)
-        return _CONTEXTUAL.restate(problem, state, change)
+            return sums.transformed(state, change)
+        return _CONTEXTUAL.transform(problem, state, change)
 
-    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
         if not isinstance(earlier.policy, Auto) or _model(earlier.problem) is _CONTEXTUAL:
-            return None if _model(problem) is _PLAIN else _CONTEXTUAL.inherit(problem, earlier)
+            return None if _model(problem) is _PLAIN else _CONTEXTUAL.migrate(problem, earlier)
         if _model(problem) is _PLAIN:
             passed = self.in_new_range(problem, earlier, earlier.state)
-            notes = Restatement.between(earlier.problem, problem).scale
+            notes = RewardTransform.between(earlier.problem, problem).scale
             return passed and replace(passed, notes=notes)
         passed = self.in_new_range(problem, earlier, _as_products(earlier))
         return passed and replace(passed, notes=0.0, absorbed=("eras",))
 
-    def beyond_totals(self, problem: Problem) -> dict[str, str]:
+    def loss_warnings(self, problem: Problem) -> dict[str, str]:
         if _model(problem) is _PLAIN:
             return {
                 "eras": "When each reward came is lost, and so is any change that auto had seen."
             }
-        return _CONTEXTUAL.beyond_totals(problem)
+        return _CONTEXTUAL.loss_warnings(problem)
 
 
-def _as_products(earlier: Earlier) -> State:
+def _as_products(earlier: Previous) -> State:
     """For the first arm with features. Without context, products are counts, sums and squares.
 
     The recent sums start from what `auto` believes, so a change that it has seen stays seen.

@@ -13,7 +13,7 @@ from policies.auto.noise import TINY
 from policies.core.base import State, Table
 from policies.core.moments import NO_WEIGHT
 from policies.core.problem import Floats, Ints, Observations
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 
 _LONGEST = tuple(2**power for power in (5, *range(7, 16), 17, 19))
 """The most decisions in each era, newest first. One more era holds all that came before."""
@@ -39,7 +39,7 @@ def ages_of_edges(clock: float) -> Floats:
 
 def add(state: State, seen: Observations) -> None:
     weight, reward, level = seen.weight, seen.reward, seen.note
-    cell = seen.run * state["eras"].shape[1] + seen.arm
+    cell = seen.layer * state["eras"].shape[1] + seen.arm
     era = ages_of_edges(state["clock"][0]).searchsorted(seen.age, side="right")
     total, shift = weight * reward, weight * level
     even = weight * _EVEN_SHARE / (_SMALL_SHARE + seen.probability)
@@ -57,7 +57,7 @@ def _add_rows(table: Floats, rows: Ints, columns: list[Floats]) -> None:
     np.add.at(table.reshape(-1), cells.ravel(), np.concatenate(columns))
 
 
-def restated(state: State, change: Restatement) -> State:
+def transformed(state: State, change: RewardTransform) -> State:
     """A level is a difference between rewards, so it takes the scale and not the shift."""
     moments, scale = change.moments(state["eras"][..., :3]), change.scale
     shift, even, even_total = np.moveaxis(state["eras"][..., 3:], -1, 0)

@@ -12,9 +12,9 @@ from policies.contextual import average
 from policies.contextual.basis import arm_traits
 from policies.contextual.fit import Fit
 from policies.contextual.model import ArmFits, Posterior
-from policies.core.base import Earlier, ForgettingPolicy, Inheritance, State, Strategy, Table
+from policies.core.base import ForgettingPolicy, Migration, Previous, State, Strategy, Table
 from policies.core.problem import Bools, Contexts, Floats, Observations, Problem, Progress, Query
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 from policies.features import encoding, products
 from policies.features.coarsening import coarsened
 from policies.features.layout import Layout
@@ -35,7 +35,7 @@ class LinearPolicy(ForgettingPolicy):
     def tables(self, problem: Problem) -> dict[str, Table]:
         return Layout.of(problem).tables()
 
-    def notice(self, problem: Problem, state: State, query: Query) -> None:
+    def observe_contexts(self, problem: Problem, state: State, query: Query) -> None:
         if query.contexts:
             sums = [state[name] for name, table in self.tables(problem).items() if table.summed]
             encoding.notice(Layout.of(problem), state, query.contexts, sums)
@@ -60,14 +60,14 @@ class LinearPolicy(ForgettingPolicy):
         sums = products.unpack(state["products"][0], Layout.of(problem).width)
         return average.over_contexts(Fit(problem, state, progress, arm_traits(problem), 0, sums))
 
-    def restate(self, problem: Problem, state: State, change: Restatement) -> State:
+    def transform(self, problem: Problem, state: State, change: RewardTransform) -> State:
         width = Layout.of(problem).width
         return state | {
-            name: products.restated(state[name], width, change)
+            name: products.transformed(state[name], width, change)
             for name in self._sums_in(problem, state)
         }
 
-    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
         old, new = Layout.of(earlier.problem), Layout.of(problem)
         if "products" not in earlier.state or not old.can_become(new):
             return None
@@ -80,7 +80,7 @@ class LinearPolicy(ForgettingPolicy):
         # Notes are weights in a table of recent rewards, so a new one must not take them back.
         return passed and replace(passed, lost=lost, notes=float(state.keys() == tables.keys()))
 
-    def beyond_totals(self, problem: Problem) -> dict[str, str]:
+    def loss_warnings(self, problem: Problem) -> dict[str, str]:
         recent = "Which rewards are recent is lost, and so is any change that auto had seen."
         context = "What context taught is lost. Each arm keeps only its overall mean."
         return ({"products": context} if problem.has_context else {}) | {"recent": recent}

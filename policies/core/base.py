@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from policies.core.durations import HalfLife
 from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 
 State = dict[str, Floats]
 
@@ -38,7 +38,7 @@ class Strategy:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class Previous:
     """What was learned before a change of definition. Its arrays have the new arms' rows."""
 
     policy: "Policy"
@@ -53,7 +53,7 @@ class Earlier:
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class Migration:
     state: State
     """A table that is left out starts at zero."""
     from_totals: bool = False
@@ -121,14 +121,14 @@ class Policy(BaseModel, ABC):
         """
         self.learn(problem, state, seen)
 
-    def notice(self, problem: Problem, state: State, query: Query) -> None:
+    def observe_contexts(self, problem: Problem, state: State, query: Query) -> None:
         """See the contexts of decisions, in order and before `learn` does.
 
         It may write the tables that are not summed, such as a vocabulary. The result must not
         depend on how the rows were cut into batches.
         """
 
-    def served(self, problem: Problem, state: State, run: Ints, arm: Ints, note: Floats) -> None:
+    def served(self, problem: Problem, state: State, layer: Ints, arm: Ints, note: Floats) -> None:
         """Count decisions as they are made, before any outcome. It is never taken back."""
 
     def forget(self, problem: Problem, state: State, decisions: int) -> None:
@@ -145,11 +145,11 @@ class Policy(BaseModel, ABC):
         many observations that is worth. None if the policy has no model of the context."""
         return None
 
-    def restate(self, problem: Problem, state: State, change: Restatement) -> State | None:
+    def transform(self, problem: Problem, state: State, change: RewardTransform) -> State | None:
         """The state as `learn` would have made it after that change; None if it cannot be told."""
         return None
 
-    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
         """This policy's state after a change of definition; None to start from the arms' totals.
 
         Feedback for earlier decisions goes on to reach the state, so what `learn` would take back
@@ -163,13 +163,13 @@ class Policy(BaseModel, ABC):
         )
         return self.in_new_range(problem, earlier, earlier.state) if alike else None
 
-    def in_new_range(self, problem: Problem, earlier: Earlier, state: State) -> Inheritance | None:
-        """For `inherit`: from tables that are this policy's, but in the earlier range."""
-        change = Restatement.between(earlier.problem, problem)
-        restated = state if change == Restatement() else self.restate(problem, state, change)
-        return None if restated is None else Inheritance(restated)
+    def in_new_range(self, problem: Problem, earlier: Previous, state: State) -> Migration | None:
+        """For `migrate`: from tables that are this policy's, but in the earlier range."""
+        change = RewardTransform.between(earlier.problem, problem)
+        restated = state if change == RewardTransform() else self.transform(problem, state, change)
+        return None if restated is None else Migration(restated)
 
-    def beyond_totals(self, problem: Problem) -> dict[str, str]:
+    def loss_warnings(self, problem: Problem) -> dict[str, str]:
         """For each table that knows more than the arms' totals, a sentence that says it is lost."""
         sentence = f"What {self.name} had learned is lost, but for each arm's count and mean."
         return dict.fromkeys(self.tables(problem), sentence)
@@ -182,7 +182,7 @@ def of_every_arm(seen: Observations, rewards: Floats) -> Observations:
     return Observations.of(
         arms,
         rewards[rows, arms],
-        run=each.run,
+        layer=each.layer,
         weight=each.weight,
         note=each.note,
         age=each.age,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from policies.core.base import Earlier, Inheritance, Policy, State, Table
+from policies.core.base import Migration, Policy, Previous, State, Table
 from policies.core.problem import Floats, Observations, Problem
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 
 NO_WEIGHT = 1e-9
 """Less weight than this is rounding left by an observation that was taken back."""
@@ -12,7 +12,7 @@ NO_WEIGHT = 1e-9
 
 def add_moments(table: Floats, seen: Observations) -> None:
     """Add to an (R, K, 3) table."""
-    cells = (seen.run * table.shape[1] + seen.arm) * 3
+    cells = (seen.layer * table.shape[1] + seen.arm) * 3
     flat = table.reshape(-1)
     np.add.at(flat, cells, seen.weight)
     np.add.at(flat, cells + 1, seen.weight * seen.reward)
@@ -40,13 +40,13 @@ class MomentsPolicy(Policy):
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
         add_moments(state["moments"], seen)
 
-    def restate(self, problem: Problem, state: State, change: Restatement) -> State:
+    def transform(self, problem: Problem, state: State, change: RewardTransform) -> State:
         return state | {"moments": change.moments(state["moments"])}
 
-    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
         if isinstance(earlier.policy, MomentsPolicy) and len(self.tables(problem)) == 1:
             return self.in_new_range(problem, earlier, {"moments": earlier.state["moments"]})
-        return super().inherit(problem, earlier)
+        return super().migrate(problem, earlier)
 
-    def beyond_totals(self, problem: Problem) -> dict[str, str]:
-        return {name: x for name, x in super().beyond_totals(problem).items() if name != "moments"}
+    def loss_warnings(self, problem: Problem) -> dict[str, str]:
+        return {name: x for name, x in super().loss_warnings(problem).items() if name != "moments"}

@@ -133,7 +133,7 @@ class Problem:
 class Observations:
     """Outcomes of decisions, oldest first. Each array is (n,) unless it says otherwise."""
 
-    run: Ints
+    layer: Ints
     arm: Ints
     reward: Floats
     """Rescaled so that 0 is worst and 1 is best. Outside that range for Gaussian worlds, and for
@@ -158,7 +158,7 @@ class Observations:
         """Single, fresh observations in run 0, except for the fields that are given."""
         zeros, ones = np.zeros(len(arm)), np.ones(len(arm))
         usual: dict[str, Any] = {
-            "run": np.zeros(len(arm), dtype=np.int64),
+            "layer": np.zeros(len(arm), dtype=np.int64),
             "square": reward * reward,
             "weight": ones,
             "probability": ones,
@@ -188,7 +188,7 @@ class Observations:
         )
 
 
-_COLUMNS = ("run", "arm", "reward", "square", "weight", "probability", "note", "age")
+_COLUMNS = ("layer", "arm", "reward", "square", "weight", "probability", "note", "age")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from policies.core.problem import Floats, Ints, Observations
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 
 
 @lru_cache(maxsize=64)
@@ -23,11 +23,11 @@ def add(table: Floats, columns: Floats, seen: Observations) -> None:
 
     rows = np.column_stack([columns, seen.reward])
     size = rows.shape[1]
-    each = zip(seen.run.tolist(), seen.arm.tolist(), seen.weight.tolist(), rows, strict=True)
+    each = zip(seen.layer.tolist(), seen.arm.tolist(), seen.weight.tolist(), rows, strict=True)
     for run, arm, weight, row in each:
         # The last argument lets it write in place. Keywords would double the cost of the call.
         dspr(size, weight, row, table[run, arm], 1, 0, 0, 1)
-    np.add.at(table[..., -1], (seen.run, seen.arm), seen.weight * (seen.square - seen.reward**2))
+    np.add.at(table[..., -1], (seen.layer, seen.arm), seen.weight * (seen.square - seen.reward**2))
 
 
 def unpack(packed: Floats, width: int) -> Floats:
@@ -63,7 +63,7 @@ def mapped(table: Floats, change: Floats) -> Floats:
     return result
 
 
-def restated(table: Floats, width: int, change: Restatement) -> Floats:
+def transformed(table: Floats, width: int, change: RewardTransform) -> Floats:
     with_one, with_reward = _places(width + 1)[[0, -1]]
     result = change.weights(table)
     result[..., with_reward] = change.totals(table[..., with_one], table[..., with_reward])

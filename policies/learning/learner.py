@@ -10,19 +10,19 @@ from policies.core.durations import seconds_in
 from policies.core.problem import Contexts, Floats, Observations, Problem, Query
 
 
-def shape_of(table: Table, runs: int, arms: int) -> tuple[int, ...]:
+def shape_of(table: Table, layers: int, arms: int) -> tuple[int, ...]:
     if not table.summed:
         return table.shape
-    return (runs, arms, *table.shape) if table.per_arm else (runs, *table.shape)
+    return (layers, arms, *table.shape) if table.per_arm else (layers, *table.shape)
 
 
 class Learner:
-    def __init__(self, policy: Policy, problem: Problem, runs: int = 1) -> None:
+    def __init__(self, policy: Policy, problem: Problem, layers: int = 1) -> None:
         self.policy = policy
         self.problem = problem
         self.tables = policy.tables(problem)
         self.state: State = {
-            name: np.zeros(shape_of(table, runs, problem.arms))
+            name: np.zeros(shape_of(table, layers, problem.arms))
             for name, table in self.tables.items()
         }
         half_life = policy.half_life if isinstance(policy, ForgettingPolicy) else None
@@ -45,9 +45,9 @@ class Learner:
             for array in self.sums.values():
                 array *= math.pow(0.5, halvings)
 
-    def notice(self, contexts: Contexts) -> None:
+    def observe_contexts(self, contexts: Contexts) -> None:
         everything = np.ones((1, self.problem.arms), dtype=np.bool_)
-        self.policy.notice(self.problem, self.state, Query(everything, contexts=contexts))
+        self.policy.observe_contexts(self.problem, self.state, Query(everything, contexts=contexts))
 
     def learn(
         self,

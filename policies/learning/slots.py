@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from policies.core.problem import Contexts, Floats, Ints, Observations, Problem
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 from policies.learning.slot_effects import SlotEffects
 from policies.learning.strata import strata_of, with_centres
 from policies.learning.windows import with_arms
@@ -83,7 +83,7 @@ class SlotSums:
             self.centres, self.strata_since = np.zeros((0, 0)), made
             self.room = min(_ROWS // len(rows), _MOST_STRATA)
         self.table = with_arms(self.table, rows)
-        self.table *= Restatement.between(old, new).scale ** np.arange(3)[:, None, None, None]
+        self.table *= RewardTransform.between(old, new).scale ** np.arange(3)[:, None, None, None]
 
     def arrays(self, name: str) -> dict[str, Floats]:
         marks = np.array([self.room, self.longest, self.since, self.strata_since], np.float64)

@@ -10,7 +10,7 @@ import numpy as np
 from policies.core.base import Policy
 from policies.core.problem import Contexts, Floats, Ints, Observations, Problem
 from policies.learning.events import Events
-from policies.learning.experience import Experience
+from policies.learning.learned_state import LearnedState
 from policies.learning.windows import MOST_BUCKETS, bucket_of
 from policies.simulation.players import NewPlayer, Offer, PolicyPlayer, draw_turns, observations
 
@@ -66,7 +66,7 @@ class WeighingUnanswered:
         rng: np.random.Generator,
     ) -> None:
         self._reporting, self._rng, self._problem = reporting, rng, problem
-        self.experiences = [Experience(policy, problem) for _ in range(runs)]
+        self.states = [LearnedState(policy, problem) for _ in range(runs)]
         self._answer = np.dtype(
             [("number", np.int64), ("arm", np.int64)]
             + [(name, np.float64) for name in ("probability", "note", "reward", "heard")]
@@ -83,8 +83,8 @@ class WeighingUnanswered:
             for run, eligible in enumerate(offer.eligible)
         ]
         self._draws = [
-            draw_turns(experience.strategy(self._made, self._rng), own, self._rng)
-            for experience, own in zip(self.experiences, self._offers, strict=True)
+            draw_turns(learned.strategy(self._made, self._rng), own, self._rng)
+            for learned, own in zip(self.states, self._offers, strict=True)
         ]
         return np.vstack([drawn.arm for drawn in self._draws])
 
@@ -108,7 +108,7 @@ class WeighingUnanswered:
             made["reward"], made["heard"] = np.nan, time
             events = np.concatenate([made, answers[due]])
             in_order = events[events["heard"].argsort(kind="stable")]
-            self.experiences[run].record(self._events(in_order))
+            self.states[run].record(self._events(in_order))
 
     def _events(self, rows: np.ndarray) -> Events:
         problem, window = self._problem, self._reporting.window

@@ -73,9 +73,9 @@ class PolicyPlayer:
         seen = observations(self._offer, self.draws, rewards)
         self.decisions += self._offer.turns
         if seen.contexts:
-            self.learner.notice(seen.contexts)
+            self.learner.observe_contexts(seen.contexts)
         self.learner.policy.served(
-            self.learner.problem, self.learner.state, seen.run, seen.arm, seen.note
+            self.learner.problem, self.learner.state, seen.layer, seen.arm, seen.note
         )
         self.learner.advance(self._offer.turns)
         if every_reward is not None:
@@ -112,7 +112,7 @@ def observations(offer: Offer, draws: Draws, rewards: Floats) -> Observations:
     seen = Observations.of(
         draws.arm.ravel(),
         rewards.ravel(),
-        run=run,
+        layer=run,
         probability=draws.probability.ravel(),
         note=draws.note.ravel(),
         age=turns - 1.0 - turn,

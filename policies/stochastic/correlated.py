@@ -16,10 +16,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from policies.core.base import Earlier, Inheritance, State, Strategy, Table
+from policies.core.base import Migration, Previous, State, Strategy, Table
 from policies.core.moments import NO_WEIGHT, MomentsPolicy, means_of, moments_in
 from policies.core.problem import Bools, Floats, Ints, Observations, Problem, Progress, Query
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 from policies.stochastic.thompson import Thompson
 from policies.stochastic.ucb import Ucb
 
@@ -102,20 +102,20 @@ class CorrelatedPolicy(MomentsPolicy):
         binary = (levels == 1) * reward + (levels == 0) * (1 - reward)
         alike = np.abs(reward - levels) + np.abs(square - levels**2) < NO_WEIGHT
         share = np.where(np.abs(reward - square) < NO_WEIGHT, binary, alike)
-        np.add.at(state["levels"], (seen.run, seen.arm), seen.weight[:, None] * share)
+        np.add.at(state["levels"], (seen.layer, seen.arm), seen.weight[:, None] * share)
 
-    def restate(self, problem: Problem, state: State, change: Restatement) -> State:
+    def transform(self, problem: Problem, state: State, change: RewardTransform) -> State:
         count = state["moments"][..., :1]
         at_origin = np.abs(self._bounds(problem).levels - change.origin) < NO_WEIGHT
         levels = state["levels"] + at_origin * (change.weights(count) - count)
-        return super().restate(problem, state, change) | {"levels": levels}
+        return super().transform(problem, state, change) | {"levels": levels}
 
-    def inherit(self, problem: Problem, earlier: Earlier) -> Inheritance | None:
+    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
         if isinstance(earlier.policy, CorrelatedPolicy) and earlier.policy.levels == self.levels:
             return self.in_new_range(problem, earlier, earlier.state)
         return None
 
-    def beyond_totals(self, problem: Problem) -> dict[str, str]:
+    def loss_warnings(self, problem: Problem) -> dict[str, str]:
         lost = "How often each arm paid each of the rewards in `pseudo_rewards` is lost."
         return {"levels": lost} if self.pseudo_rewards else {}
 

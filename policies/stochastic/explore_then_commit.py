@@ -22,7 +22,7 @@ from policies.adversarial.costs import Horizon
 from policies.core.base import Policy, State, Strategy, Table
 from policies.core.moments import means_of
 from policies.core.problem import Bools, Floats, Ints, Observations, Problem, Progress, Query
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 from policies.core.shares import places
 from policies.stochastic.index import Index, turn_shares
 
@@ -69,16 +69,16 @@ class CommittingPolicy(Policy):
     def tables(self, problem: Problem) -> dict[str, Table]:
         return {"phases": Table((self.phases, 4)), "unheard": Table()}
 
-    def served(self, problem: Problem, state: State, run: Ints, arm: Ints, note: Floats) -> None:
-        cells = (run, arm, _phase_of(note), np.where(note > 0, _PICKED, _COMMITTED))
+    def served(self, problem: Problem, state: State, layer: Ints, arm: Ints, note: Floats) -> None:
+        cells = (layer, arm, _phase_of(note), np.where(note > 0, _PICKED, _COMMITTED))
         np.add.at(state["phases"], cells, 1.0 * (note != 0))
-        np.add.at(state["unheard"], (run, arm), 1.0)
+        np.add.at(state["unheard"], (layer, arm), 1.0)
 
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
-        cells, weight = (seen.run, seen.arm, _phase_of(seen.note)), seen.weight * (seen.note > 0)
+        cells, weight = (seen.layer, seen.arm, _phase_of(seen.note)), seen.weight * (seen.note > 0)
         np.add.at(state["phases"][..., _COUNT], cells, weight)
         np.add.at(state["phases"][..., _TOTAL], cells, weight * seen.reward)
-        np.subtract.at(state["unheard"], (seen.run, seen.arm), seen.weight)
+        np.subtract.at(state["unheard"], (seen.layer, seen.arm), seen.weight)
 
     def learn_full(
         self, problem: Problem, state: State, seen: Observations, rewards: Floats
@@ -86,20 +86,20 @@ class CommittingPolicy(Policy):
         unheard = state["unheard"].copy()
         super().learn_full(problem, state, seen, rewards)
         # However many arms it speaks of, it answers one decision.
-        np.subtract.at(unheard, (seen.run, seen.arm), seen.weight)
+        np.subtract.at(unheard, (seen.layer, seen.arm), seen.weight)
         state["unheard"][:] = unheard
 
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
         for column, amount in ((_PICKED, 1.0), (_COUNT, 1.0), (_TOTAL, seen.reward)):
-            np.add.at(state["phases"][..., 0, column], (seen.run, seen.arm), seen.weight * amount)
+            np.add.at(state["phases"][..., 0, column], (seen.layer, seen.arm), seen.weight * amount)
 
-    def restate(self, problem: Problem, state: State, change: Restatement) -> State:
+    def transform(self, problem: Problem, state: State, change: RewardTransform) -> State:
         """Exposures stay as they were, since the counts also say when exploring is done."""
-        phases, in_range = state["phases"].copy(), Restatement(change.scale, change.shift)
+        phases, in_range = state["phases"].copy(), RewardTransform(change.scale, change.shift)
         phases[..., _TOTAL] = in_range.totals(phases[..., _COUNT], phases[..., _TOTAL])
         return state | {"phases": phases}
 
-    def beyond_totals(self, problem: Problem) -> dict[str, str]:
+    def loss_warnings(self, problem: Problem) -> dict[str, str]:
         return {"phases": f"How far {self.name} had explored is lost, and any commitment it made."}
 
     def strategy(

@@ -77,7 +77,7 @@ def _imported(view: View, given: Import) -> list[Any]:
     table = np.array(totals, dtype="<f8").reshape(-1, 4)
     count, total, squares, _ = table.T
     view.fold()
-    likely = likely_squares(experiment.problem, view.experience.totals[0], count, total)
+    likely = likely_squares(experiment.problem, view.learned.totals[0], count, total)
     widest = (rules.min + rules.max) * total - count * rules.min * rules.max
     squares[:] = np.clip(np.where(np.isnan(squares), likely, squares), total**2 / count, widest)
     ids = experiment.ids[arms].astype("<i8").tobytes()

@@ -21,7 +21,7 @@ def revised(view: View, definition: Definition, now: int) -> tuple[Experiment, l
     view.fold()
     experiment = _next_version(view, definition, now)
     rows = view.experiment.rows_of(experiment.ids)
-    passed = view.experience.inheritance(experiment.policy, experiment.problem, rows)
+    passed = view.learned.plan_migration(experiment.policy, experiment.problem, rows)
     return experiment, [*passed.lost, *_lost_arms(view, experiment)]
 
 
@@ -58,7 +58,7 @@ def _next_version(view: View, definition: Definition, now: int) -> Experiment:
     for resolution in resolutions[:-1]:
         with suppress(LimitExceeded):
             experiment = within_limits(resolution)
-            copies = len(view.experience.totals)
+            copies = len(view.learned.totals)
             if copies * experiment.state_bytes <= _MOST_BYTES_WITH_BUCKETS:
                 return experiment
             if Layout.of(experiment.problem).width <= Layout.usual(experiment.problem).width:
@@ -72,7 +72,7 @@ def _resolutions(old: Experiment) -> Iterator[Resolution | None]:
 
 
 def _lost_arms(view: View, new: Experiment) -> list[str]:
-    seen = view.experience.totals[:, :, COUNT].sum(axis=0)
+    seen = view.learned.totals[:, :, COUNT].sum(axis=0)
     names = [
         repr(arm.name)
         for arm, count in zip(view.experiment.arms, seen, strict=True)

@@ -23,8 +23,8 @@ class Standing:
 
     def __init__(self, view: View, now_ms: int) -> None:
         view.fold()
-        self.view, self.experiment, self.experience = view, view.experiment, view.experience
-        self.experience.close(now_ms / 1000)
+        self.view, self.experiment, self.learned = view, view.experiment, view.learned
+        self.learned.close(now_ms / 1000)
         # Silence weighs more as it ages. Time is taken in ever longer steps from the last commit,
         # so that workers which are asked at about the same time give the very same figures.
         quiet = max(now_ms - view.time, 0) / 1000
@@ -36,19 +36,19 @@ class Standing:
         tallies = self.view.tallies
         return {
             "decisions": tallies["decisions"],
-            "observations": round(self.experience.observed[0]) + tallies["imported"],
-            "pending": round(self.experience.windows.pending.sum()),
+            "observations": round(self.learned.observed[0]) + tallies["imported"],
+            "pending": round(self.learned.windows.pending.sum()),
         }
 
     @property
     def decisions(self) -> Floats:
-        decisions: Floats = self.experience.windows.decisions.sum(axis=0)
+        decisions: Floats = self.learned.windows.decisions.sum(axis=0)
         return decisions
 
     @cached_property
     def totals(self) -> Floats:
         """(K, 4), with the silence of open windows weighted by age."""
-        return self.experience.weighted_totals(self.now)
+        return self.learned.weighted_totals(self.now)
 
     @cached_property
     def observed_means(self) -> Floats:
@@ -90,15 +90,15 @@ class Standing:
 
     def over_contexts(self) -> tuple[Floats, Floats] | None:
         """See `LearnedMeans`."""
-        experience, problem = self.experience, self.experiment.problem
+        learned, problem = self.learned, self.experiment.problem
         if not problem.has_context:
             return None
-        state, pending = experience.view(self.now, with_totals=False)
-        progress = Progress(experience.made - experience.since, pending[None])
+        state, pending = learned.weighted_state(self.now, with_totals=False)
+        progress = Progress(learned.made - learned.since, pending[None])
         found = self.experiment.policy.over_contexts(problem, state, progress)
         # Imports cannot be taken out of the model, and were not the same traffic. Format 1 did
         # not keep them by arm, so those may be any arm's.
-        imported = experience.imported[:, COUNT]
+        imported = learned.imported[:, COUNT]
         imported = imported + round(self.view.tallies["imported"] - imported.sum())
         if found is None or (imported > _IMPORTED_SHARE * found[1]).any():
             return None

@@ -23,7 +23,7 @@ def history_of(standing: Standing) -> schemas.History:
         kept[-1], kept[-2] = True, False
     shares = served[kept][:, shown] / traffic[kept, None]
     return {
-        "start": standing.experience.windows.first_time if kept.any() else None,
+        "start": standing.learned.windows.first_time if kept.any() else None,
         "time": history.time[kept].tolist(),
         "decisions": history.decisions[kept].round().astype(np.int64).tolist(),
         "shares": [

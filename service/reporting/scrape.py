@@ -85,7 +85,7 @@ class Scrape:
             standing, kept = Standing(view, lane.now), _KEPT.get(lane)
             if kept is None or kept.history != lane.history:
                 kept = _KEPT[lane] = _Kept(lane.history)
-            windows = standing.experience.windows
+            windows = standing.learned.windows
             moment = view.position, len(windows.spans), windows.pending.any() and standing.now
             if moment != kept.moment:
                 kept.moment, kept.counts = moment, count_lines(standing)

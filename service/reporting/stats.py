@@ -37,7 +37,7 @@ def stats_of(standing: Standing, rows: list[int] | None = None) -> schemas.Stats
             for name, count in tallies.items()
             if name.startswith(IGNORED_CONTEXT)
         },
-        "slot_effects": standing.experience.slot_effects(slots),
+        "slot_effects": standing.learned.slot_effects(slots),
         "beliefs": _beliefs(standing),
     }
 
@@ -71,12 +71,12 @@ def winner_of(standing: Standing) -> str | None:
 
 def _arms(standing: Standing, wanted: list[int] | slice) -> dict[str, schemas.ArmStats]:
     experiment, totals, report = standing.experiment, standing.totals, standing.report
-    settled, extent = standing.experience.totals[0], standing.view.extent
+    settled, extent = standing.learned.totals[0], standing.view.extent
     own = mean_interval(totals[:, COUNT], totals[:, SUM], totals[:, SQUARES], *extent)
     columns: dict[str, NDArray[Any]] = {
         "decisions": standing.decisions.round().astype(np.int64),
         "observations": _whole_where_possible(settled[:, COUNT]),
-        "pending": standing.experience.windows.pending.round().astype(np.int64),
+        "pending": standing.learned.windows.pending.round().astype(np.int64),
         "reward_sum": settled[:, SUM],
         "mean": _known(standing.means),
         "interval": standing.intervals,
@@ -140,7 +140,7 @@ def _lift_figures(lift: Lift, whole: Lift) -> schemas.TotalLiftStats:
 
 def feedback_of(standing: Standing) -> schemas.FeedbackStats:
     tallies = standing.view.tallies
-    edges, counts = standing.experience.windows.delays()
+    edges, counts = standing.learned.windows.delays()
     reached = counts.cumsum().searchsorted(counts.sum() * np.array([0.5, 0.9, 0.99]))
     p50, p90, p99 = edges[reached].tolist() if counts.any() else [None] * 3
     histogram = [(edge, round(n)) for edge, n in zip(edges.tolist(), counts, strict=True) if n]
@@ -158,7 +158,9 @@ def feedback_of(standing: Standing) -> schemas.FeedbackStats:
 
 def _beliefs(standing: Standing) -> dict[str, float | None]:
     problem = standing.experiment.problem
-    beliefs = standing.experiment.policy.beliefs(problem, standing.experience.view(standing.now)[0])
+    beliefs = standing.experiment.policy.beliefs(
+        problem, standing.learned.weighted_state(standing.now)[0]
+    )
     return {
         name: problem.worst + value * (problem.best - problem.worst)
         if value is not None and name.endswith("_rate")

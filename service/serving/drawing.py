@@ -48,17 +48,17 @@ class Dealer:
 
     def prepare(self, view: View, decisions: int, now_ms: int) -> None:
         """Get ready to deal this many decisions."""
-        started, experiment, experience = self._pace.monotonic(), view.experiment, view.experience
+        started, experiment, learned = self._pace.monotonic(), view.experiment, view.learned
         if experiment is self._experiment and self._pace.allows_lag(
             view.events - self._events + decisions,
             started - self._learned,
             len(experiment.arms),
-            experience.made - experience.since if experiment.tolerates_lag else 0,
+            learned.made - learned.since if experiment.tolerates_lag else 0,
         ):
             self._turns = max(self._turns, decisions, _DRAWN_AHEAD)
             return
         view.fold()
-        self._strategy = experience.strategy(now_ms / 1000, self._pace.rng)
+        self._strategy = learned.strategy(now_ms / 1000, self._pace.rng)
         self._turns = max(decisions, _DRAWN_AHEAD if self._pace.busy else 1)
         self._view, self._experiment, self._events = view, experiment, view.events
         self._deck, self._drawn, self._allotted, self._exposures = [], 0, 0.0, np.ones(1)
@@ -114,7 +114,7 @@ class Dealer:
         drawn = draw_slates(self._strategy, query, rng, rows, slots, experiment.mixing)
         width = drawn.arm.shape[1]
         if width > len(self._exposures):
-            self._exposures = self._view.experience.exposures(width)
+            self._exposures = self._view.learned.exposures(width)
         position = np.arange(width)
         flags = (restricted | (position > 0)) * RESTRICTED
         if (control := experiment.mixing.control) is not None:

@@ -36,11 +36,11 @@ class Fallback:
 
 def _ranking(view: View) -> Ints:
     view.fold()
-    experience, problem = view.experience, view.experiment.problem
-    totals = experience.weighted_totals(experience.time)
+    learned, problem = view.learned, view.experiment.problem
+    totals = learned.weighted_totals(learned.time)
     count, total = totals[:, COUNT], totals[:, SUM]
-    if experience.prior is not None:
-        count, total = count + experience.prior[0], total + np.multiply(*experience.prior)
+    if learned.prior is not None:
+        count, total = count + learned.prior[0], total + np.multiply(*learned.prior)
     worth = problem.value(problem.rescale((total + _DOUBT * problem.worst) / (count + _DOUBT)))
     if (control := view.experiment.mixing.control) is not None:
         worth[control] = np.inf

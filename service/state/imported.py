@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from policies.learning.experience import Experience
+from policies.learning.learned_state import LearnedState
 from service.state.experiment import Experiment
 
 
-def add_import(experiment: Experiment, experience: Experience, content: Sequence[Any]) -> int:
+def add_import(experiment: Experiment, learned: LearnedState, content: Sequence[Any]) -> int:
     """Returns the number of observations."""
     ids, rows, contexts = content[:3]
     if isinstance(rows, bytes):  # Format 1 has no slots.
@@ -17,7 +17,7 @@ def add_import(experiment: Experiment, experience: Experience, content: Sequence
     if not contexts:
         return 0
     totals = np.frombuffer(rows[0]).reshape(-1, 4)
-    experience.add_history(
+    learned.add_history(
         experiment.rows_of(np.frombuffer(ids, "<i8")),
         totals,
         np.frombuffer(rows[1], np.uint8).astype(np.int64),

@@ -14,7 +14,7 @@ import numpy as np
 from policies.core.problem import Floats
 from policies.estimators.events import ReportSettings
 from policies.estimators.period_sums import PeriodSums
-from policies.learning.experience import Experience
+from policies.learning.learned_state import LearnedState
 from policies.learning.windows import with_arms
 from service.domain.errors import Unavailable
 from service.domain.stored_definition import Design
@@ -43,7 +43,7 @@ class View:
         self.made = 0
         """The next decision's number."""
         self._folded = 0
-        self.experience = Experience(experiment.policy, experiment.problem)
+        self.learned = LearnedState(experiment.policy, experiment.problem)
         self.evidence = PeriodSums(experiment.problem.arms)
         self.tallies: Counter[str] = Counter()
         self.voided = np.zeros(experiment.problem.arms)
@@ -63,7 +63,7 @@ class View:
             stored["made"],
             Counter(stored["tallies"]),
         )
-        view.experience.restore(stored["experience"])
+        view.learned.restore(stored["experience"])
         view.evidence = PeriodSums.from_arrays(stored["evidence"])
         view.voided = np.frombuffer(stored["voided"]).copy()
         view.extent = tuple(stored["extent"])
@@ -76,7 +76,7 @@ class View:
             "time": self.time,
             "made": self.made,
             "tallies": self.tallies,
-            "experience": self.experience.arrays(),
+            "experience": self.learned.arrays(),
             "evidence": self.evidence.arrays(),
             "voided": self.voided.tobytes(),
             "extent": self.extent,
@@ -96,11 +96,11 @@ class View:
             return self._add_traffic(entry)
         self.fold()
         with self._whole_or_unusable():
-            self.experience.advance(0, entry.time / 1000)
+            self.learned.advance(0, entry.time / 1000)
             if entry.kind == Kind.DEFINITION:
                 self._redefine(Experiment(Design.model_validate_json(entry.content[0])))
             else:
-                imported = add_import(self.experiment, self.experience, entry.content)
+                imported = add_import(self.experiment, self.learned, entry.content)
                 self.tallies["imported"] += imported
                 self._folded += _LARGE_CHANGE
         return ()
@@ -132,7 +132,7 @@ class View:
 
     def maturity(self, now: float, first: Floats, last: Floats) -> Floats:
         """See `policies.estimators.period_sums.Maturity`."""
-        windows = self.experience.windows
+        windows = self.learned.windows
         weights = np.ones((len(first), len(self.experiment.arms)))
         waiting = last >= windows.open_since
         if windows.pending.any() and waiting.any():
@@ -158,7 +158,7 @@ class View:
         events = events_of(self.experiment, backlog)
         if events is None:
             return
-        self.experience.record(events)
+        self.learned.record(events)
         self.evidence.add(events, events.eligible, events.with_control)
         if events.rewards is not None and events.full is not None:
             margins = self.experiment.margins
@@ -186,9 +186,9 @@ class View:
     def _redefine(self, experiment: Experiment) -> None:
         rows = self.experiment.rows_of(experiment.ids)
         if _stage_of(self.experiment) != _stage_of(experiment):
-            self.experience.close(now := self.time / 1000)
+            self.learned.close(now := self.time / 1000)
             self.evidence.end_stage(self.setting, partial(self.maturity, now))
-        self.experience.redefine(experiment.policy, experiment.problem, rows)
+        self.learned.redefine(experiment.policy, experiment.problem, rows)
         self.evidence.keep_arms(rows)
         used = self.extent if self.made or self.tallies["imported"] else ()
         ends = *used, experiment.reward.min, experiment.reward.max
@@ -198,7 +198,7 @@ class View:
 
     def _adopt(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.experience.prior = experiment.prior()
+        self.learned.prior = experiment.prior()
         self.evidence.offer(experiment.available)
 
 

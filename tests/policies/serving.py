@@ -1,4 +1,4 @@
-"""Drives an `Experience` as the service does, without the service."""
+"""Drives an `LearnedState` as the service does, without the service."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from policies.core.problem import Query
 from policies.core.sampler import draw_slates
 from policies.learning.events import Events
-from policies.learning.experience import Experience
+from policies.learning.learned_state import LearnedState
 from policies.learning.windows import MOST_BUCKETS, bucket_of
 
 WINDOW = 100.0
@@ -15,31 +15,31 @@ WINDOW = 100.0
 
 class Serving:
     def __init__(self, policy, problem, seed=0):
-        self.experience = Experience(policy, problem)
+        self.learned = LearnedState(policy, problem)
         self.rng, self.now = np.random.default_rng(seed), 1000.0
         self.recorded = []
 
     @property
     def problem(self):
-        return self.experience.learner.problem
+        return self.learned.learner.problem
 
     def shares(self, contexts=None):
-        strategy = self.experience.strategy(self.now, np.random.default_rng(0))
+        strategy = self.learned.strategy(self.now, np.random.default_rng(0))
         contexts = contexts or self.problem.neutral_contexts(1)
         return strategy.probabilities(Query(np.ones((1, self.problem.arms), bool), 64, contexts))
 
     def choose(self, rows, slots=1, contexts=None, default=None):
         """The events of these decisions, once recorded. Silence is the worst reward by default."""
-        experience, problem = self.experience, self.problem
+        learned, problem = self.learned, self.problem
         eligible = np.ones((1, problem.arms), bool)
         query = Query(eligible, rows, contexts if problem.has_context else None)
-        drawn = draw_slates(experience.strategy(self.now, self.rng), query, self.rng, rows, slots)
+        drawn = draw_slates(learned.strategy(self.now, self.rng), query, self.rng, rows, slots)
         ones, position = np.ones(rows * slots), np.tile(np.arange(slots), rows)
-        if experience.learner.policy.needs_full_feedback:
+        if learned.learner.policy.needs_full_feedback:
             default = np.nan
         deadline = (self.now + WINDOW) * ones
         made = Events(
-            number=experience.made + np.arange(rows * slots),
+            number=learned.made + np.arange(rows * slots),
             time=self.now * ones,
             arm=drawn.arm.ravel(),
             probability=drawn.probability.ravel(),
@@ -57,7 +57,7 @@ class Serving:
             deadline=deadline,
             bucket=bucket_of(deadline, WINDOW * ones, MOST_BUCKETS),
             note=drawn.note.ravel(),
-            exposure=experience.exposures(slots)[position],
+            exposure=learned.exposures(slots)[position],
             contexts=contexts and contexts.take(np.arange(rows).repeat(slots)),
         )
         self.record(made)
@@ -74,23 +74,21 @@ class Serving:
         )
 
     def redefine(self, policy=None, problem=None, rows=None):
-        """Returns what is lost. The experience is then stored and read again, as by a restart."""
-        old = self.experience
+        """Returns what is lost. The learned is then stored and read again, as by a restart."""
+        old = self.learned
         change = policy or old.learner.policy, problem or self.problem
         rows = np.arange(self.problem.arms) if rows is None else rows
         old.advance(0, self.now)
-        lost = old.inheritance(*change, rows).lost
+        lost = old.plan_migration(*change, rows).lost
         old.redefine(*change, rows)
-        self.experience = Experience(*change)
-        self.experience.restore(old.arrays())
+        self.learned = LearnedState(*change)
+        self.learned.restore(old.arrays())
         return lost
 
     def record(self, events):
         self.recorded.append(events)
-        self.experience.record(
-            events if self.problem.has_context else replace(events, contexts=None)
-        )
+        self.learned.record(events if self.problem.has_context else replace(events, contexts=None))
 
     def close(self):
         self.now += 2 * WINDOW
-        self.experience.close(self.now)
+        self.learned.close(self.now)

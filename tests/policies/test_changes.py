@@ -14,7 +14,7 @@ from policies.contextual.linucb import LinUCB
 from policies.core.base import ForgettingPolicy
 from policies.core.problem import Contexts, Problem, Progress
 from policies.features.layout import Layout, coarser
-from policies.learning.experience import Experience
+from policies.learning.learned_state import LearnedState
 from policies.stochastic.explore_then_commit import CommittingPolicy, Etc
 from policies.stochastic.thompson import Thompson
 from policies.stochastic.ucb import Ucb
@@ -65,7 +65,7 @@ def visit(serving, rows=60, slots=1):
 
 def reward(serving, made, rates=RATES):
     every_arm = 1.0 * (serving.rng.random((len(made.arm), len(rates))) < rates)
-    full = serving.experience.learner.policy.needs_full_feedback
+    full = serving.learned.learner.policy.needs_full_feedback
     serving.answer(made, every_arm if full else every_arm[np.arange(len(made.arm)), made.arm])
 
 
@@ -82,26 +82,26 @@ def with_pending(policy, problem, slots=1):
 
 def replayed(serving, notes=1.0, before=0):
     """Had the present definition held from the start. The first events' notes get a factor."""
-    experience = Experience(serving.experience.learner.policy, serving.problem)
+    learned = LearnedState(serving.learned.learner.policy, serving.problem)
     for events in serving.recorded:
         factor = np.where(events.number < before, notes, 1.0)
         contexts = events.contexts if serving.problem.has_context else None
-        experience.record(replace(events, note=events.note * factor, contexts=contexts))
-    return experience
+        learned.record(replace(events, note=events.note * factor, contexts=contexts))
+    return learned
 
 
 def assert_same_view(serving, other, but=()):
-    found, wanted = (each.view(serving.now)[0] for each in (serving.experience, other))
+    found, wanted = (each.weighted_state(serving.now)[0] for each in (serving.learned, other))
     assert found.keys() == wanted.keys()
     for name in found.keys() - set(but):
         rounding = 1e-9 * (1 + np.abs(wanted[name]).max(initial=0))
         np.testing.assert_allclose(found[name], wanted[name], atol=rounding, err_msg=name)
 
 
-def standing(serving):
-    state, _ = serving.experience.view(serving.now)
-    policy, idle = serving.experience.learner.policy, Progress(0, np.zeros((1, 4)))
-    return policy.standing(serving.problem, state, idle)
+def costs_and_rounds(serving):
+    state, _ = serving.learned.weighted_state(serving.now)
+    policy, idle = serving.learned.learner.policy, Progress(0, np.zeros((1, 4)))
+    return policy.costs_and_rounds(serving.problem, state, idle)
 
 
 @pytest.mark.parametrize("policy", [p for p in USUAL if not isinstance(p, CostPolicy)], ids=label)
@@ -119,7 +119,7 @@ def test_sums_become_what_they_would_have_been_in_the_new_terms(policy, old, new
 @pytest.mark.parametrize("slots", [1, 3])
 def test_so_do_those_of_auto_without_context(old, new, slots):
     serving, pending = with_pending(Auto(), old, slots)
-    made, scale = serving.experience.made, (old.best - old.worst) / (new.best - new.worst)
+    made, scale = serving.learned.made, (old.best - old.worst) / (new.best - new.worst)
     assert serving.redefine(problem=new) == ()
     reward(serving, pending)
     if slots == 1 or old.worst <= 0:
@@ -137,7 +137,7 @@ def test_silence_in_a_low_slot_is_taken_back_whole_after_the_worst_cost_has_chan
     for serving, pending in (changed, unchanged):
         reward(serving, pending)
     changed[0].redefine(problem=problem)
-    assert_same_view(changed[0], unchanged[0].experience, but=["overall"])
+    assert_same_view(changed[0], unchanged[0].learned, but=["overall"])
 
 
 @pytest.mark.parametrize("policy", [p for p in USUAL if isinstance(p, CostPolicy)], ids=label)
@@ -145,16 +145,16 @@ def test_silence_in_a_low_slot_is_taken_back_whole_after_the_worst_cost_has_chan
 def test_cumulative_costs_stand_as_they_did_in_the_new_units(policy, change):
     old, new = CHANGES[change]
     serving, pending = with_pending(policy, old)
-    costs, rounds = standing(serving)
+    costs, rounds = costs_and_rounds(serving)
     assert serving.redefine(problem=new) == ()
     unit, new_unit = (
         np.ptp(p.value(p.rescale(np.array([[0.0], [1.0]])))[:, -1]) for p in (old, new)
     )
-    assert standing(serving)[0] == pytest.approx(costs * new_unit / unit)
-    assert standing(serving)[1] == pytest.approx(rounds)
+    assert costs_and_rounds(serving)[0] == pytest.approx(costs * new_unit / unit)
+    assert costs_and_rounds(serving)[1] == pytest.approx(rounds)
 
     reward(serving, pending, (np.arange(4) == pending.arm[0]) == (old.best > old.worst))
-    moved = standing(serving)[0] - costs * new_unit / unit
+    moved = costs_and_rounds(serving)[0] - costs * new_unit / unit
     assert moved[0].argmin() == pending.arm[0]
     assert np.ptp(moved) > 1e-3
 
@@ -181,7 +181,7 @@ def test_arms_that_come_and_go_leave_the_sums_of_the_others(policy):
     assert serving.redefine(problem=problem, rows=np.arange(4)) == ()
     for each in (serving, unchanged):
         reward(each, pending)
-    assert_same_view(serving, unchanged.experience)
+    assert_same_view(serving, unchanged.learned)
 
 
 @every_policy
@@ -219,8 +219,8 @@ def test_silence_is_taken_back_as_it_had_faded_under_each_half_life(policy, old,
         made.append(visit(serving))
     for events in made:
         serving.record(replace(events, created=events.created & False, counted=-events.counted))
-    for name, table in serving.experience.learner.sums.items():
-        scale = serving.experience.made**8 if name == "recent" else 1
+    for name, table in serving.learned.learner.sums.items():
+        scale = serving.learned.made**8 if name == "recent" else 1
         np.testing.assert_allclose(table / scale, 0, atol=1e-9, err_msg=name)
 
 
@@ -231,7 +231,7 @@ def test_a_new_half_life_neither_revives_nor_erases_history():
     for half_life, count in ((None, 100), ("1s", 100), (None, 100 / 2**20)):
         serving.now += 20
         serving.redefine(Ucb(half_life=half_life))
-        moments = serving.experience.view(serving.now)[0]["moments"]
+        moments = serving.learned.weighted_state(serving.now)[0]["moments"]
         assert moments[..., 0].sum() == pytest.approx(count)
 
 
@@ -257,8 +257,8 @@ def test_a_policy_that_comes_back_takes_nothing_from_a_table_that_started_again(
     serving.redefine(LinUCB())
     serving.redefine(Auto())
     reward(serving, pending)
-    recent = serving.experience.learner.state["recent"]
-    assert np.abs(recent).max() < 1e-9 * serving.experience.made**8
+    recent = serving.learned.learner.state["recent"]
+    assert np.abs(recent).max() < 1e-9 * serving.learned.made**8
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -267,7 +267,7 @@ def test_a_change_that_auto_had_seen_outlasts_the_first_arm_with_features(before
     serving = Serving(Auto(), Problem(2), seed)
     for rates in [np.array([before, 0.3])] * batches + [np.array([0.1, 0.3])] * (batches // 2):
         reward(serving, visit(serving, 200), rates)
-    pending, (count, total, *_) = visit(serving), serving.experience.totals[0].T
+    pending, (count, total, *_) = visit(serving), serving.learned.totals[0].T
     assert (total / count).argmax() == 0
     described = Problem(2, features=np.array([[np.nan], [1.0]]))
     assert serving.redefine(problem=described) == ()
@@ -293,14 +293,14 @@ def test_silence_is_taken_back_whole_after_columns_have_been_merged(seed, number
     while resolution := next(coarser(resolution, problem), None):
         lost = serving.redefine(problem=replace(problem, resolution=resolution))
         assert all("room" in sentence for sentence in lost)
-        assert serving.experience.history is None
+        assert serving.learned.history is None
         made.append(choose())
     for events in made:
         serving.record(replace(events, created=events.created & False, counted=-events.counted))
-    np.testing.assert_allclose(serving.experience.learner.state["products"], 0, atol=1e-7)
+    np.testing.assert_allclose(serving.learned.learner.state["products"], 0, atol=1e-7)
 
 
 def test_stored_tables_that_are_not_the_policys_are_refused():
     serving, _ = with_pending(Thompson(), PLAIN)
     with pytest.raises(ValueError, match="not those of auto"):
-        Experience(Auto(), PLAIN).restore(serving.experience.arrays())
+        LearnedState(Auto(), PLAIN).restore(serving.learned.arrays())

@@ -82,9 +82,9 @@ def outcomes(policy, problem, rng, rows=40):
 
 
 def prepared(policy, problem, seen, runs=1):
-    learner = Learner(policy, problem, runs)
+    learner = Learner(policy, problem, layers=runs)
     if seen.contexts:
-        learner.notice(seen.contexts)
+        learner.observe_contexts(seen.contexts)
     return learner
 
 
@@ -155,7 +155,7 @@ def test_runs_do_not_mix_and_batching_does_not_matter(policy, problem, full, rng
     seen, rewards = outcomes(policy, problem, rng, rows=12)
     run = rng.integers(2, size=12)
     together = prepared(policy, problem, seen, runs=2)
-    together.learn(replace(seen, run=run), rewards if full else None)
+    together.learn(replace(seen, layer=run), rewards if full else None)
     for each in range(2):
         alone = prepared(policy, problem, seen)
         for row in np.flatnonzero(run == each)[:, None]:

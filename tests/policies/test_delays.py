@@ -1,4 +1,4 @@
-"""Silence weighted by age, through `Experience`, on a simulated clock."""
+"""Silence weighted by age, through `LearnedState`, on a simulated clock."""
 
 import numpy as np
 import pytest

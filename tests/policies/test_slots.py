@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from policies.core.problem import Contexts, Problem
 from policies.core.registry import POLICIES
-from policies.learning.experience import Experience
+from policies.learning.learned_state import LearnedState
 from policies.learning.slot_effects import SlotEffects
 from policies.learning.strata import strata_of, with_centres
 from policies.stochastic.thompson import Thompson
@@ -89,16 +89,16 @@ def test_a_slot_gets_no_credit_for_the_visitors_whom_its_arms_suit(kind):
     as_number = Contexts(1e4 * taste[:, None] ** 3, np.zeros((rows, 0), int))
     as_category = Contexts(np.zeros((rows, 0)), 1 * (taste[:, None] > 0.5))
     problem = Problem(2, numbers=1) if kind == "number" else Problem(2, categories=(2,))
-    experience = Experience(Thompson(), problem)
+    learned = LearnedState(Thompson(), problem)
     totals = np.column_stack([np.ones(rows), clicks, clicks, np.ones(rows)])
-    experience.add_history(arm, totals, position, as_number if kind == "number" else as_category)
+    learned.add_history(arm, totals, position, as_number if kind == "number" else as_category)
     # By arm alone it is 0.25. The standard error is 0.02.
     if kind == "category":
-        assert experience.slot_effects(2) == pytest.approx([1, 0.7], abs=0.08)
+        assert learned.slot_effects(2) == pytest.approx([1, 0.7], abs=0.08)
     else:
         # One stratum holds visitors of both tastes, so some of the bias is left.
-        assert 0.5 < experience.exposures(2)[1] < 0.78
-        assert experience.slot_effects(2) == [1, None]
+        assert 0.5 < learned.exposures(2)[1] < 0.78
+        assert learned.slot_effects(2) == [1, None]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_effects_are_found_in_any_range(worst, best, unseen, seen):
     made = serving.choose(4000, slots=4, default=unseen)
     looked = serving.rng.random(len(made.arm)) < 0.6 * TRUTH[made.position]
     serving.answer(made, np.where(looked, seen, unseen))
-    assert serving.experience.slot_effects(4) == pytest.approx(TRUTH, abs=0.06)
+    assert serving.learned.slot_effects(4) == pytest.approx(TRUTH, abs=0.06)
 
 
 def test_decisions_from_before_the_first_slate_are_not_taken_back_from_its_sums():
@@ -120,7 +120,7 @@ def test_decisions_from_before_the_first_slate_are_not_taken_back_from_its_sums(
     alone, in_slates = serving.choose(500), serving.choose(100, slots=2)
     serving.answer(alone, np.ones(500))
     serving.answer(in_slates, np.ones(200))
-    count, total, _ = serving.experience.exposure.served.table
+    count, total, _ = serving.learned.exposure.served.table
     assert count.sum() == total.sum() == 200
 
 
@@ -131,10 +131,10 @@ def test_slates_from_before_the_effects_were_known_do_not_count_against_their_ar
     made = serving.choose(5000, slots=4, default=0)
     assert (made.exposure == 1).all()
     serving.answer(made, serving.rng.random(20_000) < RANKS[made.arm] * TRUTH[made.position])
-    state, _ = serving.experience.view(serving.now)
+    state, _ = serving.learned.weighted_state(serving.now)
     sums = state["eras"].sum(axis=2) if policy == "auto" else next(iter(state.values()))
     means = worst + (1 - worst) * sums[0, :, 1] / sums[0, :, 0]
     # As stored, they are 0.65 of the truth. The largest standard error is 0.015.
     assert means == pytest.approx(RANKS, abs=0.04)
-    _, total, _, exposure = serving.experience.weighted_totals(serving.now).T
+    _, total, _, exposure = serving.learned.weighted_totals(serving.now).T
     assert total / exposure == pytest.approx(means)

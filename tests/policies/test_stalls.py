@@ -1,4 +1,4 @@
-"""Stalls in feedback, through `Experience`. Time is counted in decisions."""
+"""Stalls in feedback, through `LearnedState`. Time is counted in decisions."""
 
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
@@ -12,7 +12,7 @@ from policies.core.problem import Contexts, Problem, Query
 from policies.core.registry import POLICIES
 from policies.core.totals import COUNT, SUM
 from policies.learning.events import Events
-from policies.learning.experience import Experience
+from policies.learning.learned_state import LearnedState
 from policies.simulation.delayed import FeedbackTiming, Stall
 from policies.simulation.players import Offer
 from policies.stochastic.thompson import Thompson
@@ -42,7 +42,7 @@ class Run:
         self.problem, self.rates, self.step = problem, rates, step
         self.rng = np.random.default_rng(0)
         self.player = reporting.weighing_unanswered(policy)(problem, 1, self.rng)
-        self.experience, self.now = self.player.experiences[0], getattr(reporting, "now", [0])
+        self.learned, self.now = self.player.states[0], getattr(reporting, "now", [0])
 
     def until(self, end):
         """The first arm's share of each step."""
@@ -58,7 +58,7 @@ class Run:
 
     def shares(self):
         query = Query(np.ones((1, self.problem.arms), bool), 1, self.problem.neutral_contexts(1))
-        return self.experience.strategy(self.now[0], self.rng).probabilities(query)[0]
+        return self.learned.strategy(self.now[0], self.rng).probabilities(query)[0]
 
 
 def stalling(backlog="lost", delay=5, window=2000, clicks_only=True):
@@ -104,7 +104,7 @@ def test_the_leader_is_kept_whatever_the_problem(given):
 def test_an_arm_that_was_due_a_trial_gets_one_and_not_the_whole_stall():
     run = Run(stalling())
     run.until(START)
-    run.experience.redefine(AUTO, PLAIN, np.array([0, 1, -1]))
+    run.learned.redefine(AUTO, PLAIN, np.array([0, 1, -1]))
     during = run.until(END)
     assert during[0] < 0.9 < during[-4:].min()
 
@@ -150,41 +150,41 @@ def test_it_loses_under_a_policy_that_would_never_have_tried_the_others():
 def test_a_delivered_backlog_leaves_no_trace():
     run = Run(stalling("dated"), Thompson())
     run.until(END + 2 * STEP)
-    state, _ = run.experience.view(END + 10**6)
-    totals = run.experience.totals[0]
+    state, _ = run.learned.weighted_state(END + 10**6)
+    totals = run.learned.totals[0]
     assert totals[:, COUNT].sum() == END + 2 * STEP
     np.testing.assert_allclose(state["moments"][0, :, :2], totals[:, [COUNT, SUM]])
 
 
 def test_the_means_are_right_after_the_backlog():
     def mean():
-        totals = run.experience.weighted_totals(run.now[0])
+        totals = run.learned.weighted_totals(run.now[0])
         return totals[0, SUM] / totals[0, COUNT]
 
     run = Run(stalling("dated", window=30_000))
     run.until(END)
-    totals = run.experience.totals.sum(axis=0)
+    totals = run.learned.totals.sum(axis=0)
     assert mean() == pytest.approx(totals[0, SUM] / totals[0, COUNT], rel=0.01)
-    assert run.experience.windows.delays()[1].sum() == totals[:, SUM].sum()
+    assert run.learned.windows.delays()[1].sum() == totals[:, SUM].sum()
 
 
 def test_rare_clicks_are_no_stall():
     run = Run(FeedbackTiming(5, 2000), Thompson(), rates=RATES / 400, step=2000)
     while run.now[0] < 100_000:
         run.until(run.now[0] + 1)
-        assert not run.experience.windows.gaps.probes
-    assert not run.experience.windows.skipped
+        assert not run.learned.windows.gaps.probes
+    assert not run.learned.windows.skipped
 
 
 def test_silence_counts_in_a_new_experiment_of_which_nothing_is_known():
     run = Run(FeedbackTiming(5, 2000), Thompson(), rates=0 * RATES)
     run.until(3000)
-    assert run.experience.view(3000)[0]["moments"][0, :, 0].sum() == 3000
+    assert run.learned.weighted_state(3000)[0]["moments"][0, :, 0].sum() == 3000
 
 
 def test_a_prior_is_kept_until_feedback_starts_and_then_gives_way_if_wrong():
     run = Run(FeedbackTiming(5, 2000, stall=Stall(0, START, "lost")), rates=RATES[::-1])
-    run.experience.prior = np.full(3, 1000.0), RATES
+    run.learned.prior = np.full(3, 1000.0), RATES
     assert run.until(START).min() > 0.9
     assert run.until(START + 8000)[-1] < 0.1
 
@@ -193,10 +193,10 @@ def test_a_stall_outlasts_a_change_of_arms_and_an_import_counts_at_once():
     run = Run(stalling())
     run.until(END - STEP)
     run.problem = Problem(4)
-    run.experience.redefine(Auto(), run.problem, np.array([2, 0, 1, -1]))
+    run.learned.redefine(Auto(), run.problem, np.array([2, 0, 1, -1]))
     assert run.shares()[1] > 0.6
     row = np.array([[5000.0, 2500, 2500, 5000]])
-    run.experience.add_history(np.array([3]), row, np.array([0]), None)
+    run.learned.add_history(np.array([3]), row, np.array([0]), None)
     assert run.shares()[3] > 0.9
 
 
@@ -204,8 +204,8 @@ def test_a_stall_outlasts_a_change_of_arms_and_an_import_counts_at_once():
 def test_a_policy_that_takes_over_from_the_totals_is_held_too(when):
     run = Run(stalling(window=4000), Thompson())
     run.until(when)
-    run.experience.redefine(AUTO, PLAIN, np.arange(3))
-    assert run.experience.history is not None
+    run.learned.redefine(AUTO, PLAIN, np.arange(3))
+    assert run.learned.history is not None
     assert run.until(END + 3000).min() > 0.9
 
 
@@ -219,14 +219,14 @@ def test_feedback_that_always_comes_in_batches_is_no_stall():
     run = Run(Batched(5, 20_000))
     run.until(10_000)
     assert run.until(30_000).mean() > 0.97
-    assert not run.experience.windows.stalled
+    assert not run.learned.windows.stalled
 
 
 def recorded(reporting, monkeypatch, **given):
     """All the events of a run, as one batch."""
     batches, run = [], Run(reporting, step=100, **given)
-    record = run.experience.record
-    monkeypatch.setattr(run.experience, "record", lambda e: (batches.append(e), record(e)))
+    record = run.learned.record
+    monkeypatch.setattr(run.learned, "record", lambda e: (batches.append(e), record(e)))
     run.until(END + 1500)
     arrays = (each.name for each in fields(Events) if np.ndim(getattr(batches[0], each.name)))
     joined = {name: np.concatenate([getattr(each, name) for each in batches]) for name in arrays}
@@ -246,15 +246,15 @@ def test_workers_agree_however_they_cut_the_events_and_whenever_they_restart(
     looks = [int(events.heard.searchsorted(time)) for time in (END - 1000, END + 5)] + [count]
     seen = []
     for cuts in (0, 7, 150):
-        experience, views = Experience(Auto(half_life=9000), PLAIN), []
+        learned, views = LearnedState(Auto(half_life=9000), PLAIN), []
         edges = np.unique([0, *looks, *rng.integers(count, size=cuts)])
         for start, end in pairwise(edges):
-            experience.record(events.part(np.arange(start, end)))
+            learned.record(events.part(np.arange(start, end)))
             if rng.random() < 0.2:
-                stored = {name: array.copy() for name, array in experience.arrays().items()}
-                (experience := Experience(Auto(half_life=9000), PLAIN)).restore(stored)
+                stored = {name: array.copy() for name, array in learned.arrays().items()}
+                (learned := LearnedState(Auto(half_life=9000), PLAIN)).restore(stored)
             if end in looks:
-                state, pending = experience.view(events.heard[end - 1])
-                views += [state["eras"].ravel(), pending, [experience.windows.gaps.probes]]
+                state, pending = learned.weighted_state(events.heard[end - 1])
+                views += [state["eras"].ravel(), pending, [learned.windows.gaps.probes]]
         seen.append(np.concatenate(views))
     np.testing.assert_allclose(seen[1:], [seen[0]] * 2, atol=1e-6)

@@ -85,7 +85,7 @@ async def policy_tables(redis):
     for name in LEARNED:
         await (mirror := Mirror(Store(topology), key_of(name))).read(Lookups())
         mirror.view.fold()
-        state, _ = mirror.view.experience.view(mirror.now / 1000)
+        state, _ = mirror.view.learned.weighted_state(mirror.now / 1000)
         tables |= {f"{name}.{table}": sums for table, sums in state.items()}
     await topology.close()
     return tables

@@ -71,8 +71,8 @@ class Replay:
             ).take(kept)
             self.decisions += len(seen.arm)
             if seen.contexts:
-                learner.notice(seen.contexts)
-            policy.served(problem, learner.state, seen.run, seen.arm, seen.note)
+                learner.observe_contexts(seen.contexts)
+            policy.served(problem, learner.state, seen.layer, seen.arm, seen.note)
             learner.advance(len(seen.arm))
             learner.learn(seen)
         return shares

@@ -29,7 +29,7 @@ def observations(problem, rows):
     hashes = hashes.astype(np.int64)
     each = np.arange(len(rows))
     contexts = Contexts(numbers, np.column_stack([hashes, hashes % 3 - 1, each % 2]))
-    return Observations.of(each % 2, each % 3 / 2, run=each // 2 % 2, contexts=contexts)
+    return Observations.of(each % 2, each % 3 / 2, layer=each // 2 % 2, contexts=contexts)
 
 
 def columns_of(learner, numbers=(), codes=()):
@@ -37,7 +37,7 @@ def columns_of(learner, numbers=(), codes=()):
     contexts = Contexts(
         np.reshape(numbers, (rows, -1)).astype(float), np.reshape(codes, (rows, -1)).astype(int)
     )
-    learner.notice(contexts)
+    learner.observe_contexts(contexts)
     return encoding.encode(Layout.of(learner.problem), learner.state, contexts)[:, 1:]
 
 
@@ -47,11 +47,11 @@ def test_batching_does_not_matter_and_everything_can_be_taken_back(numbers, rows
     problem = Problem(2, numbers=numbers, categories=(None, 2, 2))
     seen = observations(problem, rows)
     at_once, in_parts = Learner(Auto(), problem, 2), Learner(Auto(), problem, 2)
-    at_once.notice(seen.contexts)
+    at_once.observe_contexts(seen.contexts)
     at_once.learn(seen)
     for start, stop in pairwise([0, *sorted(cuts), len(rows)]):
         if len((part := seen.take(slice(start, stop))).arm):
-            in_parts.notice(part.contexts)
+            in_parts.observe_contexts(part.contexts)
             in_parts.learn(part)
     for name, table in at_once.state.items():
         np.testing.assert_allclose(in_parts.state[name], table, rtol=0, atol=1e-9, err_msg=name)

@@ -35,7 +35,7 @@ def rng():
 def taught(policy, problem, arm, reward, contexts=None):
     learner = Learner(policy, problem)
     if contexts:
-        learner.notice(contexts)
+        learner.observe_contexts(contexts)
     learner.learn(Observations.of(arm, reward.astype(float), contexts=contexts))
     return learner
 
@@ -149,7 +149,7 @@ def test_extreme_and_degenerate_input_gives_a_distribution(policy, weight, rng):
     with np.errstate(over="raise", invalid="raise", divide="raise"):
         for part in np.array_split(rows, 5):
             arm, weights = rng.integers(6, size=len(part)), np.full(len(part), weight)
-            learner.notice(numbers(part))
+            learner.observe_contexts(numbers(part))
             learner.learn(Observations.of(arm, arm % 2.0, weight=weights, contexts=numbers(part)))
             learner.advance(150)
             shares = shares_of(learner, numbers(rows))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from policies.core.problem import Contexts, Problem
-from policies.learning.experience import Experience
+from policies.learning.learned_state import LearnedState
 from policies.stochastic.thompson import Thompson
 from service.domain.imports import Import
 from service.store.format.digests import import_events
@@ -75,19 +75,19 @@ def test_a_new_policy_inherits_rows_whose_slot_is_not_yet_known(staged, policy):
 
 def test_without_room_to_weigh_them_again_rows_keep_the_exposure_known_so_far(monkeypatch):
     def counts():
-        return experience.view(0.0)[0]["moments"][0, :2, 0]
+        return learned.weighted_state(0.0)[0]["moments"][0, :2, 0]
 
     def add():
         arm, slot, count, total = np.array([["AB".index(c[0]), *c[1:]] for c in CELLS]).T
         totals = 1.0 * np.column_stack([count, total, total, count])
-        experience.add_history(arm, totals, slot - 1, None)
+        learned.add_history(arm, totals, slot - 1, None)
 
-    monkeypatch.setattr("policies.learning.experience._MOST_LOWER_BYTES", 50)
-    experience = Experience(Thompson(), Problem(2))
+    monkeypatch.setattr("policies.learning.learned_state._MOST_LOWER_BYTES", 50)
+    learned = LearnedState(Thompson(), Problem(2))
     add()
     before = counts()
-    experience.redefine(Thompson(), Problem(3), np.array([0, 1, -1]))
-    assert len(experience.learner.state["moments"]) == 1
+    learned.redefine(Thompson(), Problem(3), np.array([0, 1, -1]))
+    assert len(learned.learner.state["moments"]) == 1
     assert counts() == pytest.approx(before)
     add()
     assert counts() == pytest.approx(2 * before, rel=0.02)
@@ -96,15 +96,15 @@ def test_without_room_to_weigh_them_again_rows_keep_the_exposure_known_so_far(mo
 @every_policy
 def test_the_order_of_parts_does_not_matter(policy):
     def learned(parts):
-        experience = Experience(policy, Problem(2, categories=(2,) * policy.uses_context))
+        learned = LearnedState(policy, Problem(2, categories=(2,) * policy.uses_context))
         for part in parts:
             arm, slot, count, total = np.array([["AB".index(c[0]), *c[1:]] for c in part]).T
             contexts = Contexts(np.zeros((len(arm), 0)), arm[:, None] * 0)
             totals = 1.0 * np.column_stack([count, total, total, count])
-            experience.add_history(arm, totals, slot - 1, contexts if policy.uses_context else None)
-        assert experience.imported[:, 3] == pytest.approx([9200, 2800], rel=0.03)
-        np.testing.assert_allclose(experience.imported, experience.weighted_totals(0.0))
-        return experience.view(0.0)[0]
+            learned.add_history(arm, totals, slot - 1, contexts if policy.uses_context else None)
+        assert learned.imported[:, 3] == pytest.approx([9200, 2800], rel=0.03)
+        np.testing.assert_allclose(learned.imported, learned.weighted_totals(0.0))
+        return learned.weighted_state(0.0)[0]
 
     whole = learned([CELLS])
     for order in list(permutations(CELLS))[::5]:

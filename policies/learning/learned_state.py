@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.core.base import Inheritance, Policy, State, Strategy
+from policies.core.base import Migration, Policy, State, Strategy
 from policies.core.problem import Contexts, Floats, Ints, Observations, Problem, Progress
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 from policies.core.totals import EXPOSURE, add_totals, as_observations, likely_squares
-from policies.learning import succession
-from policies.learning.earlier_terms import EarlierTerms
+from policies.learning import migration
 from policies.learning.events import Events
 from policies.learning.exposure import Exposure
 from policies.learning.learner import Learner
+from policies.learning.past_settings import EarlierTerms
 from policies.learning.slots import by_slot, groups_of, known_effects
-from policies.learning.stalls import hold
+from policies.learning.stalls import freeze
 from policies.learning.windows import Windows, settled, weighted, with_arms, with_run
 
 _STORED = ("totals", "history", "observed", "lower_groups")
@@ -24,7 +24,7 @@ _MOST_LOWER_BYTES = 32 * 2**20
 """For the runs of `lower_groups`. Imports beyond it keep the exposure that they arrived with."""
 
 
-class Experience:
+class LearnedState:
     def __init__(self, policy: Policy, problem: Problem) -> None:
         self.learner = Learner(policy, problem)
         self.windows = Windows(problem.arms)
@@ -47,7 +47,7 @@ class Experience:
         self.earlier_terms = EarlierTerms()
 
     def record(self, events: Events) -> None:
-        for part in hold.parts_of(self, events):
+        for part in freeze.parts_of(self, events):
             self._record(part)
 
     def _record(self, events: Events) -> None:
@@ -63,7 +63,7 @@ class Experience:
             learner = self.learner
             learner.policy.served(learner.problem, learner.state, np.zeros_like(arm), arm, note)
             if events.contexts is not None:
-                self.learner.notice(events.contexts.take(events.created))
+                self.learner.observe_contexts(events.contexts.take(events.created))
         self.exposure.notice(events)
         self.advance(self.made - earlier, now)
         self._learn(events, run, earlier)
@@ -73,7 +73,7 @@ class Experience:
     def advance(self, decisions: int, now: float) -> None:
         """Age what is known, so that what is added next is as of now."""
         now = max(now, self.time)
-        hold.advance(self, decisions, now - self.time if self.time else 0.0)
+        freeze.advance(self, decisions, now - self.time if self.time else 0.0)
         self.time = now
 
     def close(self, now: float) -> None:
@@ -85,12 +85,12 @@ class Experience:
                 self.learner.state[name] = settled(table, due)
 
     def strategy(self, now: float, rng: np.random.Generator) -> Strategy:
-        state, pending = self.view(now)
+        state, pending = self.weighted_state(now)
         progress = Progress(self.made - self.since, pending[None])
         strategy = self.learner.policy.strategy(self.learner.problem, state, progress, rng)
-        return hold.with_probes(self, strategy)
+        return freeze.with_probes(self, strategy)
 
-    def view(self, now: float, with_totals: bool = True) -> tuple[State, Floats]:
+    def weighted_state(self, now: float, with_totals: bool = True) -> tuple[State, Floats]:
         """The state with silence weighted by age, as one run, and the weight still pending.
 
         Priors and earlier policies' history are only totals, and are left out on request.
@@ -104,7 +104,7 @@ class Experience:
             weights = self.windows.weights(now, by_arm=policy.separable)
         if weights is not None:
             pending = pending - (weights[1:] * self.totals[1:, :, 0]).sum(axis=0)
-        view, runs, heeded = copy(self.learner), len(self.totals), hold.weights(self, weights)
+        view, runs, heeded = copy(self.learner), len(self.totals), freeze.weights(self, weights)
         view.state = self.learner.state | {
             name: weighted(table[:runs], heeded, view.tables[name].per_arm)
             for name, table in self.learner.sums.items()
@@ -115,12 +115,12 @@ class Experience:
             self._recall(view, weighted(self.history, heeded, per_arm=True)[0], now)
         if self.exposure.has_slates:
             factors = self.exposure.correction(self.totals)
-            latest = Restatement(exposure=factors, origin=problem.origin)
-            view.state = policy.restate(problem, view.state, latest) or view.state
+            latest = RewardTransform(exposure=factors, origin=problem.origin)
+            view.state = policy.transform(problem, view.state, latest) or view.state
         if with_totals and self.prior is not None:
             rows = self._prior_totals(now)
             view.warm_start(as_observations(problem, np.arange(problem.arms), rows))
-        return view.state, np.maximum(hold.pending(self, pending), 0.0)
+        return view.state, np.maximum(freeze.pending(self, pending), 0.0)
 
     def weighted_totals(self, now: float) -> Floats:
         """(K, 4), with silence weighted by age, and the latest estimate of the exposure."""
@@ -151,21 +151,21 @@ class Experience:
         """Learn from rows of totals, (n, 4), that were gathered elsewhere. None is empty."""
         np.add.at(self.totals[0], arm, totals)
         if contexts is not None:
-            self.learner.notice(contexts)
+            self.learner.observe_contexts(contexts)
         seen = replace(as_observations(self.learner.problem, arm, totals), contexts=contexts)
         self.exposure.add_imported(seen, totals, position, self.learner.problem.origin)
-        hold.warm_start(self, seen)
+        freeze.warm_start(self, seen)
         self._add_lower(seen, groups_of(position))
 
-    def inheritance(self, policy: Policy, problem: Problem, rows: Ints) -> Inheritance:
+    def plan_migration(self, policy: Policy, problem: Problem, rows: Ints) -> Migration:
         """What `redefine` would keep, and what it would lose."""
-        view = self.view(self.time)[0]
+        view = self.weighted_state(self.time)[0]
         totals = self._exposed_totals(self.time, policy.separable) + self._prior_totals(self.time)
-        return succession.inheritance(policy, problem, rows, self.learner, view, totals)
+        return migration.plan_migration(policy, problem, rows, self.learner, view, totals)
 
     def redefine(self, policy: Policy, problem: Problem, rows: Ints) -> None:
         """Go on with the arms in those old rows (-1: a new arm), keeping all that can be kept."""
-        passed, old = self.inheritance(policy, problem, rows), self.learner
+        passed, old = self.plan_migration(policy, problem, rows), self.learner
         self.windows.keep_arms(rows)
         self.totals = with_arms(self.totals, rows)
         self.exposure.redefine(old.problem, problem, rows, self.made)
@@ -173,7 +173,7 @@ class Experience:
             self._start_from_totals(policy, problem)
             for name, table in passed.state.items():
                 self.learner.state[name][:1] += table
-            hold.carry_over(self, passed)
+            freeze.carry_over(self, passed)
         else:
             self.history = None if self.history is None else with_arms(self.history, rows)
             self.learner = Learner(policy, problem, len(self.totals) + len(self.lower_groups))
@@ -242,11 +242,11 @@ class Experience:
         for index, each in enumerate(self.lower_groups, len(self.totals)):
             run[group == each] = index
         unseen = np.full(len(group), self.learner.problem.origin)
-        lower = replace(seen, run=run, reward=unseen, square=unseen**2)
+        lower = replace(seen, layer=run, reward=unseen, square=unseen**2)
         self.learner.warm_start(lower.take(run > 0))
         if (rest := (group > 0) & (run == 0)).any():
             lacked = 1 - self.exposure.effects.exposures[group]
-            hold.warm_start(self, replace(lower, weight=-lacked * seen.weight).take(rest))
+            freeze.warm_start(self, replace(lower, weight=-lacked * seen.weight).take(rest))
 
     def _expose_imports(self, state: State, runs: int | list[int] = 0) -> None:
         """Take from these runs of a state the exposure that imported rows lacked."""
@@ -341,7 +341,7 @@ class Experience:
     ) -> Observations:
         eligible = None if self.learner.policy.separable else events.eligible
         return Observations(
-            run=run,
+            layer=run,
             arm=events.arm[rows],
             reward=reward,
             square=reward * reward,

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.core.base import Earlier, ForgettingPolicy, Inheritance, Policy, State
+from policies.core.base import ForgettingPolicy, Migration, Policy, Previous, State
 from policies.core.moments import NO_WEIGHT
 from policies.core.problem import Floats, Ints, Problem
-from policies.core.restating import Restatement
+from policies.core.reward_transform import RewardTransform
 from policies.core.totals import COUNT, SUM
 from policies.learning.learner import Learner
 from policies.learning.windows import with_arms
@@ -18,10 +18,10 @@ _TOO_FAR = "The old range is too far from the new. Each arm keeps only its mean,
 _FADING = "Evidence that `half_life` had faded counts in full again."
 
 
-def inheritance(
+def plan_migration(
     policy: Policy, problem: Problem, rows: Ints, old: Learner, view: State, totals: Floats
-) -> Inheritance:
-    """`rows`, `view` and `totals` are as in `Earlier`, but still for the old arms.
+) -> Migration:
+    """`rows`, `view` and `totals` are as in `Previous`, but still for the old arms.
 
     It changes nothing, so it also serves a dry run.
     """
@@ -36,13 +36,13 @@ def inheritance(
     if not too_far:
         states = for_new_arms(old.state), for_new_arms(view)
         totals = with_arms(totals[None], rows)[0]
-        passed = policy.inherit(problem, Earlier(old.policy, old.problem, rows, *states, totals))
+        passed = policy.migrate(problem, Previous(old.policy, old.problem, rows, *states, totals))
     fades = isinstance(old.policy, ForgettingPolicy) and old.policy.half_life is not None
     if passed is None:
-        passed = Inheritance({}, from_totals=True, lost=(_FADING,) * fades + (_TOO_FAR,) * too_far)
+        passed = Migration({}, from_totals=True, lost=(_FADING,) * fades + (_TOO_FAR,) * too_far)
     gone = [
         sentence
-        for name, sentence in old.policy.beyond_totals(old.problem).items()
+        for name, sentence in old.policy.loss_warnings(old.problem).items()
         if name not in (*passed.state, *passed.absorbed) and np.any(old.state.get(name, 0))
     ]
     learned = any(table.any() for table in old.sums.values())
@@ -50,7 +50,7 @@ def inheritance(
 
 
 def _too_far(old: Problem, new: Problem, totals: Floats) -> bool:
-    if Restatement.between(old, new) == Restatement():
+    if RewardTransform.between(old, new) == RewardTransform():
         return False
     seen = totals[totals[:, COUNT] > NO_WEIGHT]
     earlier = np.append(seen[:, SUM] / seen[:, COUNT], old.worst)

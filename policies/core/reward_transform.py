@@ -9,7 +9,7 @@ from policies.core.problem import Floats, Problem
 
 
 @dataclass(frozen=True)
-class Restatement:
+class RewardTransform:
     """Each rescaled reward r becomes `scale` x r + `shift`. Then each arm's exposure changes."""
 
     scale: float = 1.0

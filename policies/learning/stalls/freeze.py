@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from policies.core.base import Inheritance, Strategy
+from policies.core.base import Migration, Strategy
 from policies.core.problem import Floats, Observations, Query
 from policies.core.shares import normalized
 from policies.core.totals import COUNT, SUM
@@ -20,51 +20,51 @@ from policies.learning.stalls.gaps import Action
 from policies.learning.windows import weighted
 
 if TYPE_CHECKING:
-    from policies.learning.experience import Experience
+    from policies.learning.learned_state import LearnedState
 
 
-def parts_of(experience: "Experience", events: Events) -> Iterator[Events]:
+def parts_of(learned: "LearnedState", events: Events) -> Iterator[Events]:
     """The batch, cut where a hold begins or ends. Record each part before taking the next."""
-    if not experience.made:
-        _assume_feedback(experience, events.default[0])
+    if not learned.made:
+        _assume_feedback(learned, events.default[0])
     done = 0
-    for place, action, lead in experience.windows.gaps.follow(events):
+    for place, action, lead in learned.windows.gaps.follow(events):
         if place > done:
             yield events.part(np.arange(done, place))
         done = place
         if action is Action.HOLD:
-            _hold(experience, lead)
+            _hold(learned, lead)
         elif action is Action.STALL:
-            experience.windows.excuse(experience.made)
+            learned.windows.excuse(learned.made)
         else:
-            _release(experience, skip=action is Action.SKIP and _can_be_held(experience))
+            _release(learned, skip=action is Action.SKIP and _can_be_held(learned))
     if done < (count := len(events.arm)):
         yield events.part(np.arange(done, count)) if done else events
 
 
-def weights(experience: "Experience", usual: Floats | None) -> Floats | None:
+def weights(learned: "LearnedState", usual: Floats | None) -> Floats | None:
     """(runs, K): how much each run of the policy's tables counts."""
-    windows = experience.windows
-    if not _holds_course(experience):
+    windows = learned.windows
+    if not _holds_course(learned):
         return usual
     held = np.zeros(windows.silent.shape)
     held[windows.held] = 1.0
     return held
 
 
-def pending(experience: "Experience", usual: Floats) -> Floats:
+def pending(learned: "LearnedState", usual: Floats) -> Floats:
     """All that a held policy has not seen is pending. Else an arm due a retry would stay due."""
-    if not _holds_course(experience):
+    if not _holds_course(learned):
         return usual
-    windows = experience.windows
+    windows = learned.windows
     unseen: Floats = windows.decisions.sum(axis=0) - windows.excused - windows.known
     return np.maximum(usual, unseen)
 
 
-def with_probes(experience: "Experience", strategy: Strategy) -> Strategy:
+def with_probes(learned: "LearnedState", strategy: Strategy) -> Strategy:
     """In a stall every arm gets a little traffic, or a leader that has failed would never lose."""
-    share = experience.windows.gaps.probes
-    if not (share and _can_be_held(experience)):
+    share = learned.windows.gaps.probes
+    if not (share and _can_be_held(learned)):
         return strategy
 
     def probabilities(query: Query) -> Floats:
@@ -75,9 +75,9 @@ def with_probes(experience: "Experience", strategy: Strategy) -> Strategy:
     return replace(strategy, probabilities=probabilities)
 
 
-def advance(experience: "Experience", decisions: int, seconds: float) -> None:
+def advance(learned: "LearnedState", decisions: int, seconds: float) -> None:
     """`Learner.advance`, but a `half_life` takes nothing from what is held."""
-    learner, held = experience.learner, experience.windows.held
+    learner, held = learned.learner, learned.windows.held
     if not held:
         return learner.advance(decisions, seconds)
     spared = learner.state | {name: table[[held]] for name, table in learner.sums.items()}
@@ -87,68 +87,68 @@ def advance(experience: "Experience", decisions: int, seconds: float) -> None:
         table[held] = spared[name][0]
 
 
-def warm_start(experience: "Experience", seen: Observations) -> None:
+def warm_start(learned: "LearnedState", seen: Observations) -> None:
     """An import counts at once, during a hold too."""
-    for run in {0, experience.windows.held}:
-        experience.learner.warm_start(replace(seen, run=np.full_like(seen.run, run)))
+    for run in {0, learned.windows.held}:
+        learned.learner.warm_start(replace(seen, layer=np.full_like(seen.layer, run)))
 
 
-def carry_over(experience: "Experience", passed: Inheritance) -> None:
+def carry_over(learned: "LearnedState", passed: Migration) -> None:
     """A policy that starts from the totals during a hold is held at what they say now."""
-    if not (passed.from_totals and (held := experience.windows.held)):
+    if not (passed.from_totals and (held := learned.windows.held)):
         return
-    if experience.history is not None:
-        # With their exposure as stored, since `Experience.view` brings that up to date.
-        now = experience.windows.weights(experience.time, by_arm=True)
-        experience.history[held] = weighted(experience.totals, now, per_arm=True)[0]
-    for name, table in experience.learner.sums.items():
+    if learned.history is not None:
+        # With their exposure as stored, since `LearnedState.view` brings that up to date.
+        now = learned.windows.weights(learned.time, by_arm=True)
+        learned.history[held] = weighted(learned.totals, now, per_arm=True)[0]
+    for name, table in learned.learner.sums.items():
         if len(passed.state.get(name, ())) == 1:
             table[held] = table[0]
 
 
-def _tables(experience: "Experience") -> list[tuple[Floats, bool]]:
+def _tables(learned: "LearnedState") -> list[tuple[Floats, bool]]:
     """All that the policy chooses from, and whether each is by arm."""
-    learner, history = experience.learner, experience.history
+    learner, history = learned.learner, learned.history
     own = [(table, learner.tables[name].per_arm) for name, table in learner.sums.items()]
     return own if history is None else [*own, (history, True)]
 
 
-def _holds_course(experience: "Experience") -> bool:
-    return experience.windows.gaps.holds_course and _can_be_held(experience)
+def _holds_course(learned: "LearnedState") -> bool:
+    return learned.windows.gaps.holds_course and _can_be_held(learned)
 
 
-def _can_be_held(experience: "Experience") -> bool:
+def _can_be_held(learned: "LearnedState") -> bool:
     """A policy that waits for windows to close keeps to a schedule of its own."""
-    return experience.learner.policy.learns_from_open_windows
+    return learned.learner.policy.learns_from_open_windows
 
 
-def _assume_feedback(experience: "Experience", default: float) -> None:
+def _assume_feedback(learned: "LearnedState", default: float) -> None:
     """A prior or an import whose mean is not the default can have come only from answers."""
-    problem, (count, total) = experience.learner.problem, experience.totals[0, :, [COUNT, SUM]]
-    if experience.prior is not None:
-        count, total = count + experience.prior[0], total + np.multiply(*experience.prior)
+    problem, (count, total) = learned.learner.problem, learned.totals[0, :, [COUNT, SUM]]
+    if learned.prior is not None:
+        count, total = count + learned.prior[0], total + np.multiply(*learned.prior)
     answers = np.abs(total - default * count).sum() / abs(problem.best - problem.worst)
-    experience.windows.gaps.assume(answers, count.sum())
+    learned.windows.gaps.assume(answers, count.sum())
 
 
-def _hold(experience: "Experience", lead: float) -> None:
-    windows, learner = experience.windows, experience.learner
+def _hold(learned: "LearnedState", lead: float) -> None:
+    windows, learner = learned.windows, learned.learner
     runs = len(windows.spans)
-    then = windows.weights(experience.time, learner.policy.separable, lead)
+    then = windows.weights(learned.time, learner.policy.separable, lead)
     windows.hold(then)
-    experience.fit_runs()
-    for table, per_arm in _tables(experience):
+    learned.fit_runs()
+    for table, per_arm in _tables(learned):
         table[runs] = weighted(table[:runs], then, per_arm)[0]
 
 
-def _release(experience: "Experience", skip: bool) -> None:
-    windows = experience.windows
-    for table, _ in _tables(experience):
+def _release(learned: "LearnedState", skip: bool) -> None:
+    windows = learned.windows
+    for table, _ in _tables(learned):
         if skip:
             table[0] = table[windows.held]
             table[1 : len(windows.spans)] = 0.0
         table[windows.held] = 0.0
     if skip:
-        windows.skipped = experience.made
+        windows.skipped = learned.made
     windows.release()
-    experience.close(experience.time)
+    learned.close(learned.time)
