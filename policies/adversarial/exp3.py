@@ -21,7 +21,12 @@ from policies.core.shares import normalized, softmin
 
 
 class Exp3(CostPolicy):
-    """Exponential weights for adversarial worlds, mixed with even exploration."""
+    """Exponential weights for adversarial worlds, mixed with even exploration.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(Exp3(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 0.66, 'b': 0.34}
+    """
 
     name = "exp3"
     choosing_parameters = frozenset({"gamma", "eta", "horizon"})

@@ -21,7 +21,12 @@ from policies.core.shares import softmin
 
 
 class Exp3Ix(CostPolicy):
-    """Exponential weights with steady results against an opponent who adapts."""
+    """Exponential weights with steady results against an opponent who adapts.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(Exp3Ix(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 0.81, 'b': 0.19}
+    """
 
     name = "exp3_ix"
     choosing_parameters = frozenset({"eta", "horizon"})

@@ -68,7 +68,12 @@ class ExpertsPolicy(CostPolicy):
 
 
 class Hedge(ExpertsPolicy):
-    """Exponential weights for full feedback; AdaHedge when untuned."""
+    """Exponential weights for full feedback; AdaHedge when untuned.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(Hedge(eta=1), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 0.88, 'b': 0.12}
+    """
 
     name = "hedge"
 

@@ -21,7 +21,12 @@ _TOLERANCE = 1e-10
 
 
 class TsallisInf(CostPolicy):
-    """Near optimal whether the world is fixed or adversarial."""
+    """Near optimal whether the world is fixed or adversarial.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(TsallisInf(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 0.84, 'b': 0.16}
+    """
 
     name = "tsallis_inf"
 

@@ -17,7 +17,12 @@ from policies.adversarial.hedge import ExpertsPolicy
 
 
 class WeightedMajority(ExpertsPolicy):
-    """For full feedback of right or wrong: each mistake shrinks an arm's weight."""
+    """For full feedback of right or wrong: each mistake shrinks an arm's weight.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(WeightedMajority(epsilon=0.5), {"a": [1, 1, 0], "b": [0, 0, 0]})
+    {'a': 0.8, 'b': 0.2}
+    """
 
     name = "weighted_majority"
     needs_binary_rewards = True

@@ -30,7 +30,12 @@ def _model(problem: Problem) -> Policy:
 
 
 class Auto(ForgettingPolicy):
-    """The default: pools arms, follows change, uses prices and context, and needs no tuning."""
+    """The default: pools arms, follows change, uses prices and context, and needs no tuning.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(Auto(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 0.96, 'b': 0.04}
+    """
 
     name = "auto"
     tolerates_lag = True

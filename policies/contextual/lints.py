@@ -15,7 +15,13 @@ _LEAST_DRAWS, _MOST_DRAWS = 8, 32
 
 
 class LinTS(RidgePolicy):
-    """Draw the coefficients of a ridge regression from their posterior and play the best arm."""
+    """Draw the coefficients of a ridge regression from their posterior and play the best arm.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> rewards = {"a": [1, 0] * 4, "b": [0, 1] * 4}
+    >>> probabilities_after(LinTS(), rewards, contexts=[20, 60] * 4, context=55)
+    {'a': 0.0, 'b': 1.0}
+    """
 
     name = "lints"
     tolerates_lag = True

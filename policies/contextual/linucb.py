@@ -22,7 +22,13 @@ _SLIGHT = 1e-6
 
 
 class LinUCB(RidgePolicy):
-    """Play the arm whose ridge regression has the highest upper confidence bound."""
+    """Play the arm whose ridge regression has the highest upper confidence bound.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> rewards = {"a": [1, 0] * 4, "b": [0, 1] * 4}
+    >>> probabilities_after(LinUCB(), rewards, contexts=[20, 60] * 4, context=55)
+    {'a': 0.0, 'b': 1.0}
+    """
 
     name = "linucb"
 

@@ -157,12 +157,24 @@ class CorrelatedPolicy(MomentsPolicy):
 
 
 class CorrelatedUcb(CorrelatedPolicy, Ucb):
-    """UCB among the arms that pseudo-rewards do not rule out."""
+    """UCB among the arms that pseudo-rewards do not rule out.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> rules = [{"given": "a", "reward": paid, "bounds": {"b": 0.2}} for paid in (0, 1)]
+    >>> probabilities_after(CorrelatedUcb(pseudo_rewards=rules), {"a": [1, 0], "b": []})
+    {'a': 1.0, 'b': 0.0}
+    """
 
     name = "correlated_ucb"
 
 
 class CorrelatedThompson(CorrelatedPolicy, Thompson):
-    """Thompson sampling among the arms that pseudo-rewards do not rule out."""
+    """Thompson sampling among the arms that pseudo-rewards do not rule out.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> rules = [{"given": "a", "reward": paid, "bounds": {"b": 0.2}} for paid in (0, 1)]
+    >>> probabilities_after(CorrelatedThompson(pseudo_rewards=rules), {"a": [1, 0], "b": []})
+    {'a': 1.0, 'b': 0.0}
+    """
 
     name = "correlated_thompson"

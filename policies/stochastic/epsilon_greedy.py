@@ -20,7 +20,12 @@ from policies.stochastic.index import untried_first
 
 
 class EpsilonGreedy(MomentsPolicy, ForgettingPolicy):
-    """Play the best mean, or any arm with probability epsilon."""
+    """Play the best mean, or any arm with probability epsilon.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(EpsilonGreedy(epsilon=0.2), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 0.9, 'b': 0.1}
+    """
 
     name = "epsilon_greedy"
     choosing_parameters = frozenset({"epsilon"})

@@ -153,7 +153,14 @@ def _phase_of(note: Floats) -> Ints:
 
 
 class Etc(CommittingPolicy):
-    """Observe each arm m times, then play the best of those means for good."""
+    """Observe each arm m times, then play the best of those means for good.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(Etc(m=2), {"a": [1, 1], "b": [0]})
+    {'a': 0.0, 'b': 1.0}
+    >>> probabilities_after(Etc(m=2), {"a": [1, 1], "b": [0, 1]})
+    {'a': 1.0, 'b': 0.0}
+    """
 
     name = "etc"
 

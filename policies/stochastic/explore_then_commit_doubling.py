@@ -16,7 +16,12 @@ _PHASES = 36
 
 
 class EtcDoubling(CommittingPolicy):
-    """Explore-then-commit, restarted in phases that double in length."""
+    """Explore-then-commit, restarted in phases that double in length.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(EtcDoubling(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 1.0, 'b': 0.0}
+    """
 
     name = "etc_doubling"
 

@@ -17,7 +17,12 @@ _NEWTON_STEPS = 5
 
 
 class KlUcb(IndexPolicy):
-    """Play the highest q with n KL(mean, q) <= ln t."""
+    """Play the highest q with n KL(mean, q) <= ln t.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(KlUcb(), {"a": [1, 0] * 50, "b": [0, 1, 0, 0]})
+    {'a': 0.0, 'b': 1.0}
+    """
 
     name = "kl_ucb"
 

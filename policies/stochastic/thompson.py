@@ -30,7 +30,12 @@ _PriorCount = Annotated[float, Field(ge=0.01, le=1e12, examples=[0.5])]
 
 
 class Thompson(MomentsPolicy, ForgettingPolicy):
-    """Draw from each arm's posterior and play the best."""
+    """Draw from each arm's posterior and play the best.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(Thompson(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 0.89, 'b': 0.11}
+    """
 
     name = "thompson"
     tolerates_lag = True

@@ -20,7 +20,12 @@ from policies.stochastic.index import Index, IndexPolicy
 
 
 class Ucb(IndexPolicy):
-    """Play the highest mean + sigma sqrt(2 ln t / n)."""
+    """Play the highest mean + sigma sqrt(2 ln t / n).
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(Ucb(), {"a": [1, 0] * 50, "b": [0, 1, 0, 0]})
+    {'a': 0.0, 'b': 1.0}
+    """
 
     name = "ucb"
     choosing_parameters = frozenset({"delta", "sigma"})

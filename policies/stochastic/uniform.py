@@ -12,7 +12,12 @@ from policies.core.shares import normalized
 
 
 class Uniform(Policy):
-    """A plain A/B test."""
+    """A plain A/B test.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(Uniform(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 0.5, 'b': 0.5}
+    """
 
     name = "uniform"
 

@@ -1,6 +1,7 @@
 """What every registered policy must do. Registering a policy enrols it, once with its defaults
 and once for each example in its parameters' schema."""
 
+import doctest
 from contextlib import suppress
 from dataclasses import replace
 
@@ -286,3 +287,12 @@ def test_it_describes_itself_and_refuses_what_it_does_not_know(kind):
             with pytest.raises(ValidationError) as refusal:
                 kind(**{name: bad})
             assert name in [error["loc"][0] for error in refusal.value.errors()]
+
+
+@pytest.mark.parametrize("kind", POLICIES.values(), ids=POLICIES)
+def test_its_docstring_has_an_example_that_runs(kind):
+    names = {kind.__name__: kind}
+    example = doctest.DocTestParser().get_doctest(kind.__doc__, names, kind.name, None, None)
+    result = doctest.DocTestRunner().run(example)
+    assert result.attempted
+    assert not result.failed
