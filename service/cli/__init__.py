@@ -50,10 +50,11 @@ class _LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from service.files.tables import TableError
+        from service.process import StartError
 
         try:
             return super().invoke(ctx)
-        except TableError as error:
+        except (TableError, StartError) as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:
             if error.filename is None:

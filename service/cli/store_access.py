@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from service.cli.commands.serve import read_settings, start_errors_reported
 from service.cli.exits import NotFoundError, RefusedError, UnreachableError
 from service.cli.output import print_json, show, table
+from service.cli.setting_options import read_settings
 
 if TYPE_CHECKING:
     from service.settings import Settings
@@ -46,7 +46,7 @@ def with_store(
     if not settings.redis_url:
         _check_folder(settings, create_folder)
     try:
-        with start_errors_reported(), reachable_redis(settings) as url:
+        with reachable_redis(settings) as url:
             return asyncio.run(connected(url))
     except ServiceError as error:
         raise (UnreachableError if isinstance(error, Unavailable) else RefusedError)(

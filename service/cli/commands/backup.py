@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.commands.serve import setting_options
 from service.cli.exits import NotFoundError
 from service.cli.output import json_option, progress_bar
+from service.cli.setting_options import setting_options
 from service.cli.store_access import report, with_store
 
 if TYPE_CHECKING:

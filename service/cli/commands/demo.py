@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.commands.serve import read_settings, setting_options, start_errors_reported
 from service.cli.remote import Remote
+from service.cli.setting_options import read_settings, setting_options
 from service.process.signals import stop_on_signals
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ def command(**options: Any) -> None:
         options["data_dir"] = options["data_dir"] or stack.enter_context(scratch_folder())
         settings = read_settings(**options).model_copy(update={"redis_url": None})
         key = _admin_key(settings)
-        stack.enter_context(start_errors_reported())
         service = stack.enter_context(running(settings, stop))
         remote = stack.enter_context(closing(Remote(service.url, key)))
         target, done = Target(remote.url, remote.headers, remote.call), threading.Event()

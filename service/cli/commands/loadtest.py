@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from service.cli.arguments import Amount, Numbers, seed_option
-from service.cli.commands.serve import Command
 from service.cli.exits import ConflictError, RefusedError
 from service.cli.files import FILE, reading, table_options
 from service.cli.loadtest_report import show_report
 from service.cli.output import json_option, print_json, printable, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, remote_options
+from service.cli.setting_options import Command
 from service.files.tables import Conventions
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.commands.serve import setting_options
 from service.cli.exits import ConflictError, NotFoundError, RefusedError
 from service.cli.output import json_option, progress_bar
+from service.cli.setting_options import setting_options
 from service.cli.store_access import report, with_store
 
 if TYPE_CHECKING:
@@ -24,12 +24,12 @@ def command(
     file: Path, experiments: tuple[str, ...], replace: bool, as_json: bool, **options: Any
 ) -> None:
     """Load the EXPERIMENTS in FILE, or all of them. Each goes live whole, in one step."""
-    from service.files.tables.kinds import kind_of
+    from service.files.tables.file_types import file_type_of
     from service.management.restore import by_experiment, exists, restore
     from service.store.format.archive import records
 
     with file.open("rb") as start:
-        if (kind := kind_of(start.peek(), start.read)) and "gzip" not in kind.name:
+        if (kind := file_type_of(start.peek(), start.read)) and "gzip" not in kind.name:
             raise RefusedError(f"{file} is {kind.name}; give a file that `manyarms backup` wrote.")
 
     async def load(store: "Store") -> dict[str, int]:

@@ -15,7 +15,7 @@ from service.files.tables.cells import (
     parse_time,
     text_of,
 )
-from service.files.tables.layout import column_key
+from service.files.tables.header import column_key
 from service.files.tables.names import FoundNames, KnownNames, tidy
 from service.files.tables.row import Row, remembering
 from service.files.tables.table import Table, open_table

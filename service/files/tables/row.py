@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from service.files.tables import cells
 from service.files.tables.cells import AmbiguousError, WrittenNumber
-from service.files.tables.layout import column_key
+from service.files.tables.header import column_key
 from service.files.tables.text import TableError
 
 if TYPE_CHECKING:

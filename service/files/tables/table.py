@@ -9,7 +9,7 @@ from typing import Any
 
 from service.files.tables import cells
 from service.files.tables.cells import Conventions
-from service.files.tables.layout import column_key, find_layout, split, width
+from service.files.tables.header import column_key, find_header, split, width
 from service.files.tables.names import FoundNames, KnownNames
 from service.files.tables.row import PLAIN_JSON, Places, Row, decoded
 from service.files.tables.text import LONGEST_LINE, Source, TableError, open_text
@@ -53,12 +53,12 @@ class Table:
         if first.startswith("{") or any(map(_JSON_LINE.fullmatch, head[1:3])):
             self._rows = self._json_rows(chain(head, lines))
         else:
-            layout = find_layout(head, required)
-            self.separator = layout.separator
-            self.columns = [name for name in layout.names if name]
-            self._check_header(layout.lines_above + 1, required)
-            below = chain(head[layout.lines_above :], lines)
-            self._rows = self._delimited_rows(below, layout.lines_above, layout.names)
+            header = find_header(head, required)
+            self.separator = header.separator
+            self.columns = [name for name in header.names if name]
+            self._check_header(header.lines_above + 1, required)
+            below = chain(head[header.lines_above :], lines)
+            self._rows = self._delimited_rows(below, header.lines_above, header.names)
         self._head = list(islice(self._rows, _LOOK_AHEAD))
         self.columns = list(dict.fromkeys(self.columns))
         self.require(required)

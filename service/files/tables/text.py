@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from service.files.tables.cells import Conventions
-from service.files.tables.kinds import kind_of
+from service.files.tables.file_types import file_type_of
 
 Source = str | os.PathLike[str]
 
@@ -90,9 +90,9 @@ def _check_is_text(
     source: Source, file: io.BufferedReader, encoding: str, wanted: str | None
 ) -> None:
     start = file.peek(_START)[:_START]
-    if kind := kind_of(start, file.read):
-        fix = (wanted or kind.fix) if kind.fix else "unpack it, and give the file inside"
-        raise TableError(source, None, f"this is {kind.name}; {fix}")
+    if file_type := file_type_of(start, file.read):
+        fix = (wanted or file_type.fix) if file_type.fix else "unpack it, and give the file inside"
+        raise TableError(source, None, f"this is {file_type.name}; {fix}")
     if codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
         return
     if _UTF_16.match(start):

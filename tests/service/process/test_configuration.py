@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from service.cli.commands.serve import command, read_settings
+from service.cli.commands.serve import command
+from service.cli.setting_options import read_settings
 from service.process import StartError
 from service.process.listener import Listener
 from service.process.logs import JsonFormatter

@@ -21,7 +21,7 @@ def column_key(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Header:
     lines_above: int
     separator: str
     names: list[str]
@@ -39,29 +39,29 @@ def width(cells: Sequence[str]) -> int:
     return count
 
 
-def find_layout(lines: Sequence[str], required: Sequence[str]) -> Layout:
+def find_header(lines: Sequence[str], required: Sequence[str]) -> Header:
     """The first line with the required columns, else the first that is as wide as the rows."""
     wanted = {column_key(name) for name in required}
-    named: list[Layout] = []
-    shaped: list[Layout] = []
+    named: list[Header] = []
+    shaped: list[Header] = []
     for above in range(min(len(lines), _MOST_TITLE_LINES)):
         for separator in _SEPARATORS:
             if not lines[above].strip(f'\r\n "{_SEPARATORS}'):
                 break
             names, *rows = _first_rows(lines[above:], separator) or [[]]
-            layout = Layout(above, separator, [name.strip() for name in names[: width(names)]])
+            header = Header(above, separator, [name.strip() for name in names[: width(names)]])
             if wanted and wanted <= {column_key(name) for name in names}:
-                named.append(layout)
+                named.append(header)
             if _heads(names, rows):
-                shaped.append(layout)
+                shaped.append(header)
         if named or (shaped and not wanted):
-            return max(named or shaped, key=lambda layout: len(layout.names))
+            return max(named or shaped, key=lambda header: len(header.names))
     if shaped:
         return shaped[0]
     above = next(index for index, line in enumerate(lines) if line.strip())
     widest = max(_SEPARATORS, key=lines[above].count)
     names = next(csv.reader([lines[above]], delimiter=widest))
-    return Layout(above, widest, [name.strip() for name in names[: width(names)]])
+    return Header(above, widest, [name.strip() for name in names[: width(names)]])
 
 
 def _first_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
