@@ -8,9 +8,9 @@ import click
 from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.jobs import jobs_tables
 from loadtest.benchmark.latency import latency_table
-from loadtest.benchmark.report import machine
 from loadtest.benchmark.shapes import SHAPES
 from loadtest.benchmark.throughput import throughput_table
+from loadtest.printing import machine
 from loadtest.programs import MissingProgram
 
 _TABLES = ("throughput", "latency", "jobs")

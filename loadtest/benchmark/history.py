@@ -4,12 +4,12 @@ import random
 
 from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.shapes import Shape
-from loadtest.benchmark.stage import Stage
+from loadtest.benchmark.system import MeasuredSystem
 
 _BATCH = 1000
 
 
-def fill(stage: Stage, shape: Shape, decisions: int) -> None:
+def fill(system: MeasuredSystem, shape: Shape, decisions: int) -> None:
     """Spreads this many decisions evenly over the shape's experiments."""
     rng, rates, names = random.Random(1), shape.rates, shape.experiment_names
     for start in range(0, decisions, _BATCH):
@@ -17,13 +17,13 @@ def fill(stage: Stage, shape: Shape, decisions: int) -> None:
             {"experiment": names[number * len(names) // decisions]}
             for number in range(start, min(start + _BATCH, decisions))
         ]
-        made = stage.call("POST", "/choose/batch", {"requests": choices}).json()["results"]
+        made = system.call("POST", "/choose/batch", {"requests": choices}).json()["results"]
         if unreal := [result for result in made if not result.get("decision_id")]:
             raise BenchmarkError(f"filling {shape.name}: {unreal[0]}")
         rewards = [
             {"decision_id": each["decision_id"], "reward": int(rng.random() < rates[each["arm"]])}
             for each in made
         ]
-        taken = stage.call("POST", "/feedback/batch", {"requests": rewards}).json()["results"]
+        taken = system.call("POST", "/feedback/batch", {"requests": rewards}).json()["results"]
         if unreal := [result for result in taken if result.get("status") != "applied"]:
             raise BenchmarkError(f"filling {shape.name}: {unreal[0]}")

@@ -8,9 +8,9 @@ from time import perf_counter
 
 from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.history import fill
-from loadtest.benchmark.report import markdown, progress
 from loadtest.benchmark.shapes import Shape
-from loadtest.benchmark.stage import Stage, staged
+from loadtest.benchmark.system import MeasuredSystem, fresh_system
+from loadtest.printing import markdown, progress
 from loadtest.servers import MANYARMS, RedisServer, Service, clean_environment
 
 Timings = Iterator[tuple[str, float]]
@@ -20,22 +20,22 @@ _ARMS = 1000
 _DECISIONS_EACH = 10
 
 
-def _get(stage: Stage, path: str) -> float:
+def _get(system: MeasuredSystem, path: str) -> float:
     start = perf_counter()
-    stage.call("GET", path)
+    system.call("GET", path)
     return perf_counter() - start
 
 
-def _command(stage: Stage, *arguments: str) -> float:
+def _command(system: MeasuredSystem, *arguments: str) -> float:
     environment = clean_environment() | {
-        "MANYARMS_URL": stage.server.url,
-        "MANYARMS_KEY": stage.key,
-        "MANYARMS_REDIS_URL": stage.redis.url,
+        "MANYARMS_URL": system.server.url,
+        "MANYARMS_KEY": system.key,
+        "MANYARMS_REDIS_URL": system.redis.url,
     }
     start = perf_counter()
     run = subprocess.run(
         [MANYARMS, *arguments],
-        cwd=stage.server.folder,
+        cwd=system.server.folder,
         env=environment,
         capture_output=True,
         text=True,
@@ -45,55 +45,58 @@ def _command(stage: Stage, *arguments: str) -> float:
     return perf_counter() - start
 
 
-def _start_up(stage: Stage) -> float:
+def _start_up(system: MeasuredSystem) -> float:
     start = perf_counter()
-    with Service(stage.redis.url):
+    with Service(system.redis.url):
         return perf_counter() - start
 
 
-def _log_jobs(stage: Stage, shape: Shape, decisions: int) -> Timings:
+def _log_jobs(system: MeasuredSystem, shape: Shape, decisions: int) -> Timings:
     [name] = shape.experiment_names
-    yield "stats", _get(stage, f"/experiments/{name}/stats")
-    yield "the console's page of one experiment", _get(stage, f"/console/experiments/{name}")
-    yield "`manyarms export`", _command(stage, "export", name, "--output", "log.jsonl")
-    log = stage.server.folder / "log.jsonl"
+    yield "stats", _get(system, f"/experiments/{name}/stats")
+    yield "the console's page of one experiment", _get(system, f"/console/experiments/{name}")
+    yield "`manyarms export`", _command(system, "export", name, "--output", "log.jsonl")
+    log = system.server.folder / "log.jsonl"
     with log.open() as lines:
         if (exported := sum(1 for _ in lines)) < decisions:
             raise BenchmarkError(f"the export has {exported} of {decisions} decisions")
-    yield "`manyarms evaluate`", _command(stage, "evaluate", name)
-    stage.call("PUT", "/experiments/imported", shape.definition)
-    yield "`manyarms import`", _command(stage, "import", "imported", log.name)
-    stage.call("DELETE", "/experiments/imported")
+    yield "`manyarms evaluate`", _command(system, "evaluate", name)
+    system.call("PUT", "/experiments/imported", shape.definition)
+    yield "`manyarms import`", _command(system, "import", "imported", log.name)
+    system.call("DELETE", "/experiments/imported")
     log.unlink()
-    yield "`manyarms backup`", _command(stage, "backup", "backup")
+    yield "`manyarms backup`", _command(system, "backup", "backup")
     with RedisServer() as empty:
-        yield "`manyarms restore`", _command(stage, "restore", "backup", "--redis-url", empty.url)
-    (stage.server.folder / "backup").unlink()
-    yield "start-up", _start_up(stage)
+        yield "`manyarms restore`", _command(system, "restore", "backup", "--redis-url", empty.url)
+    (system.server.folder / "backup").unlink()
+    yield "start-up", _start_up(system)
 
 
-def _arm_jobs(stage: Stage, shape: Shape, decisions: int) -> Timings:
+def _arm_jobs(system: MeasuredSystem, shape: Shape, decisions: int) -> Timings:
     [name] = shape.experiment_names
-    yield "stats", _get(stage, f"/experiments/{name}/stats")
-    yield "the console's page of one experiment", _get(stage, f"/console/experiments/{name}")
+    yield "stats", _get(system, f"/experiments/{name}/stats")
+    yield "the console's page of one experiment", _get(system, f"/console/experiments/{name}")
 
 
-def _fleet_jobs(stage: Stage, shape: Shape, decisions: int) -> Timings:
-    yield "a scrape of `/metrics`", _get(stage, "/metrics")
-    yield "the console's list", _get(stage, "/console/experiments")
-    yield "start-up", _start_up(stage)
+def _fleet_jobs(system: MeasuredSystem, shape: Shape, decisions: int) -> Timings:
+    yield "a scrape of `/metrics`", _get(system, "/metrics")
+    yield "the console's list", _get(system, "/console/experiments")
+    yield "start-up", _start_up(system)
 
 
 def _medians(
-    jobs: Callable[[Stage, Shape, int], Timings], shape: Shape, decisions: int, repeats: int
+    jobs: Callable[[MeasuredSystem, Shape, int], Timings],
+    shape: Shape,
+    decisions: int,
+    repeats: int,
 ) -> dict[str, float]:
-    with staged() as stage:
-        stage.create(shape)
-        fill(stage, shape, decisions)
+    with fresh_system() as system:
+        system.create(shape)
+        fill(system, shape, decisions)
         runs = []
         for _ in range(repeats):
-            fill(stage, shape, shape.experiments)  # so that no result is left from the last run
-            runs.append(dict(jobs(stage, shape, decisions)))
+            fill(system, shape, shape.experiments)  # so that no result is left from the last run
+            runs.append(dict(jobs(system, shape, decisions)))
             progress(", ".join(f"{job} {seconds:.3f} s" for job, seconds in runs[-1].items()))
     return {job: median(run[job] for run in runs) for job in runs[0]}
 
@@ -104,14 +107,14 @@ def _memory_rows(experiments: int) -> Iterator[list[str]]:
         Shape("context", "10 arms, 16 features", features=16, experiments=experiments),
         Shape("many", f"{_ARMS:,} arms", arms=_ARMS, experiments=max(experiments // 10, 1)),
     ):
-        with staged() as stage:
+        with fresh_system() as system:
             # The first few pay for imports and buffers that the rest share.
             first = replace(shape, name="first", experiments=max(shape.experiments // 10, 1))
             sizes = []
             for each in (first, shape):
-                stage.create(each)
-                fill(stage, each, _DECISIONS_EACH * each.experiments)
-                sizes.append((stage.worker_bytes(), stage.redis_bytes()))
+                system.create(each)
+                fill(system, each, _DECISIONS_EACH * each.experiments)
+                sizes.append((system.worker_bytes(), system.redis_bytes()))
         growth = [(b - a) / shape.experiments / 1024 for a, b in zip(*sizes, strict=True)]
         yield [shape.description, f"{shape.experiments:,}", *(f"{kib:,.1f}" for kib in growth)]
 

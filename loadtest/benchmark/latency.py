@@ -12,10 +12,10 @@ import numpy as np
 from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.history import fill
 from loadtest.benchmark.open_loop import run_open_loop
-from loadtest.benchmark.report import markdown, progress
 from loadtest.benchmark.shapes import DEFAULT, Shape
-from loadtest.benchmark.stage import Stage, staged
+from loadtest.benchmark.system import MeasuredSystem, fresh_system
 from loadtest.benchmark.wrk import run_wrk
+from loadtest.printing import markdown, progress
 
 _LOADS = (0.2, 0.5, 0.8)
 _HEADINGS = ["beside", "load", "requests/s", "p50 ms", "p99 ms", "p99.9 ms", "refused", "jobs done"]
@@ -54,7 +54,7 @@ class _Neighbour:
 
 
 @contextmanager
-def _beside(stage: Stage, neighbour: _Neighbour | None) -> Iterator[list[int]]:
+def _beside(system: MeasuredSystem, neighbour: _Neighbour | None) -> Iterator[list[int]]:
     """Yields a list that afterwards holds the number of jobs done."""
     done: list[int] = []
     if neighbour is None:
@@ -62,7 +62,7 @@ def _beside(stage: Stage, neighbour: _Neighbour | None) -> Iterator[list[int]]:
         return
     spawn = multiprocessing.get_context("spawn")
     ours, theirs = spawn.Pipe()
-    arguments = (stage.server.url, dict(stage.http.headers), theirs)
+    arguments = (system.server.url, dict(system.http.headers), theirs)
     with ours, theirs:
         spawn.Process(target=neighbour.repeat, args=arguments, daemon=True).start()
         theirs.close()
@@ -95,16 +95,16 @@ def latency_table(seconds: int, decisions: int, experiments: int) -> Iterator[st
     ]
     capacity, rows = 0.0, []
     for neighbour in (None, *neighbours):
-        with staged() as stage:
+        with fresh_system() as system:
             if neighbour:
-                stage.create(neighbour.shape)
-                fill(stage, neighbour.shape, neighbour.decisions)
-            stage.create(DEFAULT)
-            run_wrk(stage, DEFAULT, 1, seed=1)
-            capacity = capacity or run_wrk(stage, DEFAULT, seconds, seed=2).per_second
+                system.create(neighbour.shape)
+                fill(system, neighbour.shape, neighbour.decisions)
+            system.create(DEFAULT)
+            run_wrk(system, DEFAULT, 1, seed=1)
+            capacity = capacity or run_wrk(system, DEFAULT, seconds, seed=2).per_second
             for load in _LOADS:
-                with _beside(stage, neighbour) as done:
-                    arrivals = run_open_loop(stage, DEFAULT, load * capacity, seconds)
+                with _beside(system, neighbour) as done:
+                    arrivals = run_open_loop(system, DEFAULT, load * capacity, seconds)
                 milliseconds = 1000 * np.percentile(arrivals.latencies, [50, 99, 99.9])
                 rows.append(
                     [

@@ -19,7 +19,7 @@ from httptools import HttpResponseParser
 
 from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.shapes import Shape
-from loadtest.benchmark.stage import Stage
+from loadtest.benchmark.system import MeasuredSystem
 from loadtest.servers import HOST
 
 _CONNECTIONS = 256
@@ -60,11 +60,13 @@ class _Connection:
         return body
 
 
-def run_open_loop(stage: Stage, shape: Shape, per_second: float, seconds: float) -> Arrivals:
+def run_open_loop(
+    system: MeasuredSystem, shape: Shape, per_second: float, seconds: float
+) -> Arrivals:
     """Each arrival is feedback on a decision if one awaits it, and otherwise a choice."""
     rng, rates, result = random.Random(1), shape.rates, Arrivals()
     headers = (
-        f"Host: {HOST}:{stage.server.port}\r\nAuthorization: Bearer {stage.key}\r\n"
+        f"Host: {HOST}:{system.server.port}\r\nAuthorization: Bearer {system.key}\r\n"
         "Content-Type: application/json"
     )
 
@@ -85,7 +87,7 @@ def run_open_loop(stage: Stage, shape: Shape, per_second: float, seconds: float)
 
     with ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
-        idle = [_Connection(stage.server.port) for _ in range(_CONNECTIONS)]
+        idle = [_Connection(system.server.port) for _ in range(_CONNECTIONS)]
         for connection in idle:
             stack.enter_context(connection.socket)
             selector.register(connection.socket, selectors.EVENT_READ, connection)

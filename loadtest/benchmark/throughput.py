@@ -9,10 +9,10 @@ from dataclasses import astuple, dataclass
 from statistics import median
 
 from loadtest.benchmark import BenchmarkError
-from loadtest.benchmark.report import markdown, progress
 from loadtest.benchmark.shapes import PLAIN, Shape
-from loadtest.benchmark.stage import Stage, staged
-from loadtest.benchmark.wrk import Load, run_wrk
+from loadtest.benchmark.system import MeasuredSystem, fresh_system
+from loadtest.benchmark.wrk import WrkResult, run_wrk
+from loadtest.printing import markdown, progress
 
 _WARM_UP_SECONDS = 1
 _HEADINGS = [
@@ -33,14 +33,18 @@ class Figures:
 
 
 def measure(shape: Shape, seconds: int, attach: str | None = None) -> Figures:
-    with staged(shape.baseline) as stage, ExitStack() as attached:
-        stage.create(shape)
-        warm_up = run_wrk(stage, shape, _WARM_UP_SECONDS, seed=1)
+    with fresh_system(shape.baseline) as system, ExitStack() as attached:
+        system.create(shape)
+        warm_up = run_wrk(system, shape, _WARM_UP_SECONDS, seed=1)
         if attach:
-            command = shlex.split(attach.replace("{pid}", str(stage.worker.pid)))
+            command = shlex.split(attach.replace("{pid}", str(system.worker.pid)))
             attached.enter_context(subprocess.Popen(command))
-        worker, redis, stored = stage.worker_seconds(), stage.redis_seconds(), stage.redis_bytes()
-        load = run_wrk(stage, shape, seconds, seed=2)
+        worker, redis, stored = (
+            system.worker_seconds(),
+            system.redis_seconds(),
+            system.redis_bytes(),
+        )
+        load = run_wrk(system, shape, seconds, seed=2)
         if not load.applied:
             raise BenchmarkError(f"no reward was applied in {seconds} s")
         decisions = load.chosen * max(shape.slate, 1)
@@ -48,19 +52,19 @@ def measure(shape: Shape, seconds: int, attach: str | None = None) -> Figures:
             load.per_second,
             load.p50_ms,
             load.p99_ms,
-            worker_us=(stage.worker_seconds() - worker) * 1e6 / (load.chosen + load.applied),
-            redis_us=(stage.redis_seconds() - redis) * 1e6 / decisions,
-            redis_bytes=(stage.redis_bytes() - stored) / decisions,
-            worker_mib=stage.worker_bytes() / 2**20,
+            worker_us=(system.worker_seconds() - worker) * 1e6 / (load.chosen + load.applied),
+            redis_us=(system.redis_seconds() - redis) * 1e6 / decisions,
+            redis_bytes=(system.redis_bytes() - stored) / decisions,
+            worker_mib=system.worker_bytes() / 2**20,
         )
         if shape.baseline != "empty":
-            check_stats(stage, shape, [warm_up, load])
+            check_stats(system, shape, [warm_up, load])
         return figures
 
 
-def check_stats(stage: Stage, shape: Shape, loads: Sequence[Load]) -> None:
+def check_stats(system: MeasuredSystem, shape: Shape, loads: Sequence[WrkResult]) -> None:
     """The server must have counted what wrk saw, give or take what was in flight as it stopped."""
-    stats = stage.stats(shape)
+    stats = system.stats(shape)
     in_flight = len(loads) * shape.connections * max(shape.batch, 1)
     slots = max(shape.slate, 1)
     chosen = sum(load.chosen for load in loads)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.shapes import Shape
-from loadtest.benchmark.stage import Stage
+from loadtest.benchmark.system import MeasuredSystem
 from loadtest.programs import find_program
 
 
 @dataclass(frozen=True)
-class Load:
+class WrkResult:
     chosen: int
     """Choices answered. An item of a batch is one, and so is a whole slate."""
     applied: int
@@ -26,7 +26,7 @@ class Load:
         return (self.chosen + self.applied) / self.seconds
 
 
-def run_wrk(stage: Stage, shape: Shape, seconds: int, seed: int) -> Load:
+def run_wrk(system: MeasuredSystem, shape: Shape, seconds: int, seed: int) -> WrkResult:
     """Runs on one stage need different seeds, or their sticky units would repeat."""
     counts = ("experiments", "priced", "features", "slate", "batch", "full_feedback")
     options = {
@@ -37,8 +37,12 @@ def run_wrk(stage: Stage, shape: Shape, seconds: int, seed: int) -> Load:
     }
     command = [
         *(find_program("wrk"), "--threads=1", f"--connections={shape.connections}"),
-        *(f"--duration={seconds}s", "--timeout=30s", f"--header=Authorization: Bearer {stage.key}"),
-        *(f"--script={Path(__file__).with_name('traffic.lua')}", stage.server.url, "--"),
+        *(
+            f"--duration={seconds}s",
+            "--timeout=30s",
+            f"--header=Authorization: Bearer {system.key}",
+        ),
+        *(f"--script={Path(__file__).with_name('traffic.lua')}", system.server.url, "--"),
         *(f"{name}={value}" for name, value in options.items()),
     ]
     finished = subprocess.run(command, capture_output=True, text=True)
@@ -49,4 +53,4 @@ def run_wrk(stage: Stage, shape: Shape, seconds: int, seed: int) -> Load:
     chosen, applied, rewards, wrong, duration_us, p50_us, p99_us = map(int, numbers)
     if wrong:
         raise BenchmarkError(f"{wrong} failed or unreal answers. {example.strip()}")
-    return Load(chosen, applied, rewards, duration_us / 1e6, p50_us / 1e3, p99_us / 1e3)
+    return WrkResult(chosen, applied, rewards, duration_us / 1e6, p50_us / 1e3, p99_us / 1e3)

@@ -6,10 +6,10 @@ from statistics import median
 
 import click
 
-from loadtest.benchmark.report import machine, markdown, progress
-from loadtest.faults import audit, stage
-from loadtest.faults.catalogue import FAULTS
+from loadtest.faults import audit, deployment
 from loadtest.faults.run import Effect, Outcome, run, schedule
+from loadtest.faults.scenarios import FAULTS
+from loadtest.printing import machine, markdown, progress
 from loadtest.programs import MissingProgram, find_program
 
 _COUNT = click.IntRange(min=1)
@@ -25,7 +25,7 @@ _COUNTS = {
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("kinds", nargs=-1, type=click.Choice(stage.KINDS))
+@click.argument("kinds", nargs=-1, type=click.Choice(deployment.KINDS))
 @click.option("--faults", type=_COUNT, help="For each kind of Redis; by default each fault once.")
 @click.option("--only", multiple=True, type=click.Choice(list(FAULTS)), help="May be repeated.")
 @click.option("--rate", type=_COUNT, default=2_000, help="Choices a second, at most.")
@@ -52,12 +52,12 @@ def main(
     if wait_replicas is not None:
         settings["wait_replicas"] = wait_replicas
     try:
-        for kind in kinds or stage.KINDS:
+        for kind in kinds or deployment.KINDS:
             rng = Random(f"{seed} {kind}")
             if names := schedule(kind, faults, rng, only):
                 progress(f"{kind}:")
-                with stage.staged(kind, find_program(server), **settings) as staged:
-                    run(staged, names, rng, rate, outcome, lambda name: progress(f"  {name}"))
+                with deployment.deployed(kind, find_program(server), **settings) as deployed:
+                    run(deployed, names, rng, rate, outcome, lambda name: progress(f"  {name}"))
     except (MissingProgram, TimeoutError) as error:
         raise click.ClickException(str(error)) from None
     if not outcome.effects:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from loadtest.faults.ledger import Book, Decision
+from loadtest.faults.records import ExperimentRecord, ReceivedDecision
 
 LOST, TWICE, FAILED = "acknowledged rewards lost", "rewards counted twice", "/choose calls failed"
 WRONG, DISAGREED, STUCK = "other wrong answers", "stats unlike the log", "faults not recovered from"
@@ -23,7 +23,7 @@ class Findings:
 
 
 def audit(
-    book: Book,
+    record: ExperimentRecord,
     log: Iterable[Row],
     stats: Iterable[Row],
     findings: Findings,
@@ -33,7 +33,7 @@ def audit(
 
     With `fails_over`, a decision may be lost before its first reward is acknowledged.
     """
-    flag, unseen, strays = findings.violations.append, dict(book.decisions), []
+    flag, unseen, strays = findings.violations.append, dict(record.decisions), []
     totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for row in log:
         id_, reward = row["decision_id"], row["reward"]
@@ -45,7 +45,7 @@ def audit(
             findings.counts["decisions"] += 1
             findings.counts["rewards"] += sum(event.acknowledged for event in decision.events)
             findings.violations += [(kind, f"{row}: {decision}") for kind in _check(decision, row)]
-        elif id_ in book.decisions or reward is not None:
+        elif id_ in record.decisions or reward is not None:
             flag((TWICE, f"{row} is in the log twice, or has a reward that nobody sent"))
         elif row["status"] == "void":
             findings.counts["voided"] += 1
@@ -53,10 +53,10 @@ def audit(
             strays.append(row)
 
     findings.counts["stray"] += len(strays)
-    if len(strays) > book.unanswered:
+    if len(strays) > record.replies_lost:
         flag((WRONG, f"{len(strays)} decisions count though nobody got them, as {strays[0]}"))
     for id_, decision in unseen.items():
-        if decision.asked < book.erased:
+        if decision.asked < record.erased:
             findings.counts["erased"] += 1
         elif any(event.acknowledged for event in decision.events):
             flag((LOST, f"{id_} is not in the log: {decision}"))
@@ -72,7 +72,7 @@ def audit(
                     flag((DISAGREED, f"{report['experiment']}, {arm}: {told} {figure} / {logged}"))
 
 
-def _check(decision: Decision, row: Row) -> list[str]:
+def _check(decision: ReceivedDecision, row: Row) -> list[str]:
     owed = [event.value for event in decision.events if event.acknowledged]
     logged = row["reward"] or 0
     verdicts = {

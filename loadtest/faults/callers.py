@@ -18,12 +18,12 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from loadtest.faults.audit import FAILED, WRONG
-from loadtest.faults.ledger import Decision, Event, Ledger
-from loadtest.faults.stage import Stage
+from loadtest.faults.deployment import Deployment
+from loadtest.faults.records import CallerRecords, ReceivedDecision, SentReward
 from loadtest.servers import HOST, Service, wait_until
 
 Json = dict[str, Any]
-Owed = list[tuple[Event, Json]]
+Owed = list[tuple[SentReward, Json]]
 
 _MOST = 1_000
 _ARMS = ["a", "b", "c", "d"]
@@ -52,8 +52,8 @@ def request_for(name: str, rng: Random) -> Json:
 
 
 class Load:
-    def __init__(self, stage: Stage, ledger: Ledger) -> None:
-        self.stage, self.ledger = stage, ledger
+    def __init__(self, deployment: Deployment, records: CallerRecords) -> None:
+        self.deployment, self.records = deployment, records
         self.served: dict[tuple[Service, str, str], float] = {}
         """When the last call left that a replica served in full, by experiment and route."""
         self.stopping = threading.Event()
@@ -76,7 +76,10 @@ class Load:
 
     def wait_served(self, routes: Sequence[str] = ("/choose", "/feedback")) -> None:
         """Until each replica has stored decisions and rewards for each experiment."""
-        since, every = time.monotonic(), list(product(self.stage.replicas, EXPERIMENTS, routes))
+        since, every = (
+            time.monotonic(),
+            list(product(self.deployment.replicas, EXPERIMENTS, routes)),
+        )
         wait_until(
             lambda: all(self.served.get(each, -math.inf) > since for each in every),
             "the service to recover",
@@ -85,10 +88,10 @@ class Load:
 
 class _Caller:
     def __init__(self, load: Load, rng: Random) -> None:
-        self._load, self._ledger, self._rng = load, load.ledger, rng
+        self._load, self._records, self._rng = load, load.records, rng
         self._connections = {
             replica: HTTPConnection(HOST, replica.port, timeout=_PATIENCE_SECONDS)
-            for replica in load.stage.replicas
+            for replica in load.deployment.replicas
         }
         self._opened: dict[Service, float] = {}
         self._owed: deque[tuple[str, Owed]] = deque()
@@ -97,7 +100,7 @@ class _Caller:
 
     def run(self, per_second: float) -> None:
         rng, due, pause = self._rng, time.monotonic(), 0.0
-        turns = list(product(self._load.stage.replicas, EXPERIMENTS))
+        turns = list(product(self._load.deployment.replicas, EXPERIMENTS))
         for replica, name in cycle(rng.sample(turns, len(turns))):
             if self._load.stopping.wait(pause):
                 break
@@ -117,15 +120,15 @@ class _Caller:
         return self._unserved.pop() if self._unserved else request | {"request_id": request["unit"]}
 
     def _choose(self, replica: Service, name: str, size: int) -> None:
-        ledger, requests = self._ledger, [self._request(name) for _ in range(size)]
+        records, requests = self._records, [self._request(name) for _ in range(size)]
         asked = time.monotonic()
         status, replies = self._post(replica, "/choose", requests)
         took, fallbacks = time.monotonic() - asked, 0
         owed: Owed = []
-        with ledger.lock:
-            book = ledger.books[name]
+        with records.lock:
+            record = records.experiments[name]
             if status == _CUT_OFF:
-                book.unanswered += sum(request.get("count", 1) for request in requests)
+                record.replies_lost += sum(request.get("count", 1) for request in requests)
             for request, reply in zip(requests, replies, strict=True):
                 if not reply.get("decision_id") and "request_id" in request:
                     self._unserved.append(request)
@@ -133,26 +136,26 @@ class _Caller:
                     fallbacks += 1
                 elif "decision_id" in reply:
                     for slot in reply.get("slate", [reply]):
-                        decision = book.decisions.setdefault(
-                            slot["decision_id"], Decision(slot["arm"], asked)
+                        decision = record.decisions.setdefault(
+                            slot["decision_id"], ReceivedDecision(slot["arm"], asked)
                         )
                         owed += self._rewards(request, slot["decision_id"], decision)
                 elif status not in _UNANSWERED:
-                    ledger.failures.append((FAILED, f"{request} got {status}: {reply}"))
+                    records.failures.append((FAILED, f"{request} got {status}: {reply}"))
             if fallbacks:
-                ledger.seen["fallbacks"] += fallbacks
-                ledger.fallback_seconds.append(took)
+                records.seen["fallbacks"] += fallbacks
+                records.fallback_seconds.append(took)
             elif status == 200:
                 self._load.served[replica, name, "/choose"] = asked
         if owed:
             self._owed.append((name, owed))
 
-    def _rewards(self, request: Json, id_: str, decision: Decision) -> Owed:
+    def _rewards(self, request: Json, id_: str, decision: ReceivedDecision) -> Owed:
         rng, several = self._rng, "request_id" in request
         if decision.events or rng.random() < 0.3:
             return []
         count = rng.randint(1, 3) if several else 1
-        decision.events = tuple(Event(rng.randint(1, _MOST)) for _ in range(count))
+        decision.events = tuple(SentReward(rng.randint(1, _MOST)) for _ in range(count))
         owed = []
         for index, event in enumerate(decision.events):
             body: Json = {"decision_id": id_}
@@ -174,11 +177,11 @@ class _Caller:
         return True
 
     def _reward(self, name: str, owed: Owed) -> bool:
-        replica, asked = self._rng.choice(self._load.stage.replicas), time.monotonic()
+        replica, asked = self._rng.choice(self._load.deployment.replicas), time.monotonic()
         status, replies = self._post(replica, "/feedback", [body for _, body in owed])
-        with self._ledger.lock:
+        with self._records.lock:
             if status in (*_UNANSWERED, 503):
-                self._ledger.seen["refusals"] += status == 503
+                self._records.seen["refusals"] += status == 503
                 return False
             for (event, body), reply in zip(owed, replies, strict=True):
                 problem = reply.get("error", reply)
@@ -186,7 +189,7 @@ class _Caller:
                 if answer == "applied":
                     self._load.served[replica, name, "/feedback"] = asked
                 elif answer not in ("duplicate", "stale") and not _unit_is_gone(body, answer):
-                    self._ledger.failures.append((WRONG, f"{body} got {reply}"))
+                    self._records.failures.append((WRONG, f"{body} got {reply}"))
         return True
 
     def _post(self, replica: Service, path: str, items: list[Json]) -> tuple[int, list[Any]]:
@@ -201,11 +204,13 @@ class _Caller:
             reply = from_json(response.read())
         except (OSError, HTTPException) as error:
             connection.close()
-            with self._ledger.lock:
-                self._ledger.seen["hang-ups"] += 1
-                if self._opened[replica] > self._load.stage.whole_since.get(replica, -math.inf):
+            with self._records.lock:
+                self._records.seen["hang-ups"] += 1
+                if self._opened[replica] > self._load.deployment.intact_since.get(
+                    replica, -math.inf
+                ):
                     kind = FAILED if path == "/choose" else WRONG
-                    self._ledger.failures.append((kind, f"{path} got {error!r}"))
+                    self._records.failures.append((kind, f"{path} got {error!r}"))
             status = _NOT_SENT if isinstance(error, ConnectionRefusedError) else _CUT_OFF
             return status, [{}] * len(items)
         return response.status, reply.get("results", [reply] * len(items))

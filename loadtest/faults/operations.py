@@ -25,7 +25,7 @@ def is_primary(redis: Topology, node: RedisServer) -> bool:
     return bool(replication(node)["role"] == "master")
 
 
-def promote(redis: Topology, heir: RedisServer) -> None:
+def promote(redis: Topology, successor: RedisServer) -> None:
     """A planned failover, asked for until Redis agrees to start it."""
 
     def started() -> bool:
@@ -33,18 +33,18 @@ def promote(redis: Topology, heir: RedisServer) -> None:
             if redis.sentinels:
                 redis.sentinels[0].client.execute_command("SENTINEL", "FAILOVER", SERVICE)  # type: ignore[no-untyped-call]
             else:
-                ask_cluster(heir, "FAILOVER")
+                ask_cluster(successor, "FAILOVER")
             return True
         return False
 
     wait_until(started, "a failover to start")
 
 
-def swap_roles(primary: RedisServer, heir: RedisServer) -> None:
+def swap_roles(primary: RedisServer, successor: RedisServer) -> None:
     """A planned failover with no Sentinel. The old primary keeps its clients' connections."""
-    primary.client.execute_command("FAILOVER", "TO", HOST, heir.port)  # type: ignore[no-untyped-call]
-    wait_until(lambda: in_sync(primary) and online(heir), "the roles to be swapped")
-    for node in (primary, heir):
+    primary.client.execute_command("FAILOVER", "TO", HOST, successor.port)  # type: ignore[no-untyped-call]
+    wait_until(lambda: in_sync(primary) and online(successor), "the roles to be swapped")
+    for node in (primary, successor):
         node.client.config_rewrite()
 
 
@@ -112,7 +112,7 @@ def move_slot(redis: Topology, key: bytes, source: RedisServer, target: RedisSer
         ask_cluster(node, "SETSLOT", slot, "NODE", target_id)
 
 
-def mend(redis: Topology) -> None:
+def wait_until_healthy(redis: Topology) -> None:
     """Returns once every primary has a replica in step, so that the next fault is a single one."""
 
     def whole() -> bool:

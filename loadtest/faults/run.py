@@ -11,10 +11,10 @@ from pydantic_core import from_json
 
 from loadtest.faults.audit import STUCK, Findings, audit
 from loadtest.faults.callers import EXPERIMENTS, Load
-from loadtest.faults.catalogue import FAULTS, FLUSH
-from loadtest.faults.ledger import Ledger
-from loadtest.faults.operations import mend
-from loadtest.faults.stage import Stage
+from loadtest.faults.deployment import Deployment
+from loadtest.faults.operations import wait_until_healthy
+from loadtest.faults.records import CallerRecords
+from loadtest.faults.scenarios import FAULTS, FLUSH
 
 _VOIDING_SECONDS = 1.5
 
@@ -46,7 +46,7 @@ def schedule(kind: str, count: int | None, rng: Random, only: Sequence[str] = ()
 
 
 def run(
-    stage: Stage,
+    deployment: Deployment,
     faults: Sequence[str],
     rng: Random,
     per_second: float,
@@ -54,24 +54,26 @@ def run(
     announce: Callable[[str], None] = lambda name: None,
 ) -> None:
     for name, definition in EXPERIMENTS.items():
-        stage.call(stage.replicas[0], "PUT", f"/experiments/{name}", definition).raise_for_status()
+        deployment.call(
+            deployment.replicas[0], "PUT", f"/experiments/{name}", definition
+        ).raise_for_status()
     # A flush destroys the evidence, so all before it is audited first.
     starts = sorted({0, *(index for index, name in enumerate(faults) if name == FLUSH)})
     for start, end in zip(starts, [*starts[1:], len(faults)], strict=True):
-        load = Load(stage, Ledger())
+        load = Load(deployment, CallerRecords())
         with load.running(rng, per_second):
             load.wait_served()
             for name in faults[start:end]:
                 announce(name)
-                _inflict(load, name, rng, outcome)
+                _inject(load, name, rng, outcome)
         time.sleep(_VOIDING_SECONDS)
-        _audit(stage, load.ledger, outcome)
+        _audit(deployment, load.records, outcome)
 
 
-def _inflict(load: Load, name: str, rng: Random, outcome: Outcome) -> None:
-    ledger, effect = load.ledger, outcome.effects[name]
-    FAULTS[name].inflict(load, rng)
-    mend(load.stage.redis)
+def _inject(load: Load, name: str, rng: Random, outcome: Outcome) -> None:
+    records, effect = load.records, outcome.effects[name]
+    FAULTS[name].inject(load, rng)
+    wait_until_healthy(load.deployment.redis)
     mended = time.monotonic()
     try:
         load.wait_served()
@@ -79,18 +81,20 @@ def _inflict(load: Load, name: str, rng: Random, outcome: Outcome) -> None:
         outcome.violations.append((STUCK, name))
     effect.slowest_recovery = max(effect.slowest_recovery, time.monotonic() - mended)
     effect.times += 1
-    with ledger.lock:
-        effect.seen += ledger.seen
-        effect.fallback_seconds += ledger.fallback_seconds
-        ledger.seen, ledger.fallback_seconds = Counter(), []
+    with records.lock:
+        effect.seen += records.seen
+        effect.fallback_seconds += records.fallback_seconds
+        records.seen, records.fallback_seconds = Counter(), []
 
 
-def _audit(stage: Stage, ledger: Ledger, findings: Findings) -> None:
-    findings.violations += ledger.failures
-    for name, book in ledger.books.items():
+def _audit(deployment: Deployment, records: CallerRecords, findings: Findings) -> None:
+    findings.violations += records.failures
+    for name, record in records.experiments.items():
         path, stats = f"/experiments/{name}", []
-        for replica in stage.replicas:
-            stats.append(stage.call(replica, "GET", f"{path}/stats").raise_for_status().json())
-        with stage.http.stream("GET", f"{stage.replicas[0].url}{path}/decisions") as response:
+        for replica in deployment.replicas:
+            stats.append(deployment.call(replica, "GET", f"{path}/stats").raise_for_status().json())
+        with deployment.http.stream(
+            "GET", f"{deployment.replicas[0].url}{path}/decisions"
+        ) as response:
             log = map(from_json, response.raise_for_status().iter_lines())
-            audit(book, log, stats, findings, fails_over=stage.kind != "standalone")
+            audit(record, log, stats, findings, fails_over=deployment.kind != "standalone")

@@ -10,8 +10,8 @@ import click
 import httpx
 import psutil
 
-from loadtest.benchmark.report import machine, markdown
 from loadtest.faults.callers import EXPERIMENTS, request_for
+from loadtest.printing import machine, markdown
 from loadtest.servers import RedisServer, Service
 
 _CALLERS, _BATCH = 3, 200

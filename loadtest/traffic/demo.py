@@ -8,12 +8,12 @@ from itertools import count
 import uvloop
 
 from loadtest.traffic.driver import Driver, Load, Target
-from loadtest.traffic.jobs.base import Job, Staging
+from loadtest.traffic.jobs.base import Job, JobOptions
 from loadtest.traffic.jobs.carousel import Carousel
 from loadtest.traffic.jobs.clicks import Clicks
 from loadtest.traffic.jobs.pricing import Pricing
 from loadtest.traffic.jobs.routing import Routing
-from loadtest.traffic.run import staged
+from loadtest.traffic.run import temporary_experiments
 
 _HEAD_START_SECONDS, _HEAD_START_SPEED = 8, 25
 _DELAY_SECONDS = 0.25
@@ -26,14 +26,14 @@ def keep_busy(target: Target, stop: threading.Event) -> None:
     prefixes = (f"demo{number if number > 1 else ''}" for number in count(1))
     prefix = next(p for p in prefixes if not any(name.startswith(f"{p}-") for name in names))
 
-    def staging(name: str) -> Staging:
-        return Staging(f"{prefix}-{name}", {"name": "auto"}, _DELAY_SECONDS, seed=0)
+    def options(name: str) -> JobOptions:
+        return JobOptions(f"{prefix}-{name}", {"name": "auto"}, _DELAY_SECONDS, seed=0)
 
     rates: dict[Job, int] = {
-        Clicks(staging("home"), {"banner": [0.03, 0.04, 0.045, 0.06]}): 50,
-        Carousel(staging("carousel"), items=100, day=20_000): 10,
-        Pricing(staging("price"), products=3): 75,
-        Routing(staging("routing")): 10,
+        Clicks(options("home"), {"banner": [0.03, 0.04, 0.045, 0.06]}): 50,
+        Carousel(options("carousel"), items=100, day=20_000): 10,
+        Pricing(options("price"), products=3): 75,
+        Routing(options("routing")): 10,
     }
 
     async def drive(job: Job, rate: int) -> None:
@@ -46,5 +46,5 @@ def keep_busy(target: Target, stop: threading.Event) -> None:
 
     with ExitStack() as stack:
         for job in rates:
-            stack.enter_context(staged(job, target.call, keep=True))
+            stack.enter_context(temporary_experiments(job, target.call, keep=True))
         uvloop.run(drive_all())

@@ -12,10 +12,10 @@ from math import inf
 from time import perf_counter
 from typing import Any
 
-from loadtest.traffic.books import Event, Json
 from loadtest.traffic.connection import Connection, NoAnswer
 from loadtest.traffic.jobs.base import Call, Job, Visit
 from loadtest.traffic.meter import Meter
+from loadtest.traffic.totals import Event, Json
 
 PERIODS = 10
 PATIENCE_SECONDS = 30
@@ -112,7 +112,7 @@ class Driver:
                 return partial(self._choose, [self._retries.popleft()], now)
             if visit_due <= now:
                 self._show(done)
-                self.job.books.period = int(done * PERIODS)
+                self.job.totals.period = int(done * PERIODS)
                 # A visit that found no free connection has been waiting for the service.
                 since = now if load.rate == inf else max(visit_due, self._woke)
                 return partial(self._choose, self._new_visits(load.visits - made), since)
@@ -151,7 +151,7 @@ class Driver:
         for visit, decision in zip(visits, decisions, strict=True):
             if "error" in decision:
                 if decision is _NO_ANSWER:
-                    self.job.books.unanswered += visit.request.get("count", 1)
+                    self.job.totals.replies_lost += visit.request.get("count", 1)
             elif decision["reason"] == "fallback":
                 self.meter.fallbacks += 1
             elif visit.again:
@@ -162,7 +162,7 @@ class Driver:
 
     def _retried(self, visit: Visit, first: Json, decision: Json) -> Any:
         same = decision["decision_id"] == first["decision_id"]
-        self.job.books.expect(same, "a retry with a request_id got a new decision")
+        self.job.totals.expect(same, "a retry with a request_id got a new decision")
         return visit.react(decision)
 
     async def _report(self, events: list[Event], connection: Connection) -> None:
@@ -173,7 +173,7 @@ class Driver:
                 self.meter.statuses[receipt["status"]] += 1
                 # A duplicate may be the first receipt to arrive, or follow one that was lost.
                 if receipt["status"] in ("applied", "duplicate"):
-                    event.enter()
+                    event.record()
             elif receipt["error"]["status"] >= 500 or receipt["error"]["status"] == 429:
                 self._send_at(perf_counter() + _RETRY_SECONDS, event)
 

@@ -3,13 +3,13 @@
 from collections import Counter
 from math import ceil, log
 
-from loadtest.traffic.books import Json
+from loadtest.traffic.totals import Json
 
 _STEP = 1.01
 _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
 
 
-class Route:
+class RouteMeter:
     def __init__(self) -> None:
         self.items = 0
         self._latencies: Counter[int] = Counter()
@@ -36,7 +36,7 @@ class Route:
 
 class Meter:
     def __init__(self) -> None:
-        self.routes = {"choose": Route(), "feedback": Route()}
+        self.routes = {"choose": RouteMeter(), "feedback": RouteMeter()}
         self.fallbacks = 0
         self.statuses: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()

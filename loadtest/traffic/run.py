@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from loadtest.traffic.books import Json, Truth
 from loadtest.traffic.driver import Driver
 from loadtest.traffic.jobs.base import Call, Job
+from loadtest.traffic.totals import Json, TrueValues
 
 _SETTLING_SECONDS = 3
 
@@ -17,9 +17,9 @@ class NameTaken(Exception):
 
 
 @contextmanager
-def staged(job: Job, call: Call, keep: bool) -> Iterator[None]:
+def temporary_experiments(job: Job, call: Call, keep: bool) -> Iterator[None]:
     """The job's experiments exist inside the block. No other experiment is ever touched."""
-    if taken := call("GET", "/experiments", prefix=f"{job.staging.name}-")["experiments"]:
+    if taken := call("GET", "/experiments", prefix=f"{job.options.name}-")["experiments"]:
         raise NameTaken(taken[0]["name"])
     made = []
     try:
@@ -34,17 +34,17 @@ def staged(job: Job, call: Call, keep: bool) -> Iterator[None]:
 
 
 def report_of(driver: Driver, call: Call) -> Json:
-    job, meter, books = driver.job, driver.meter, driver.job.books
+    job, meter, totals = driver.job, driver.meter, driver.job.totals
     stats, differences = _audited(job, call, patient=bool(meter.fallbacks))
-    differences += [f"{what} (x{times})" for what, times in books.broken.items()]
+    differences += [f"{what} (x{times})" for what, times in totals.violations.items()]
     if driver.undelivered:
         differences.append(f"events that could not be delivered: {driver.undelivered}")
-    total = call("GET", "/stats", prefix=f"{job.staging.name}-")
-    periods = [books.periods[period] for period in sorted(books.periods)]
-    compared, lift = books.compared, total["lift"] or {}
+    total = call("GET", "/stats", prefix=f"{job.options.name}-")
+    periods = [totals.periods[period] for period in sorted(totals.periods)]
+    compared, lift = totals.compared, total["lift"] or {}
     return {
-        "name": job.staging.name,
-        "policy": job.staging.policy["name"],
+        "name": job.options.name,
+        "policy": job.options.policy["name"],
         "experiments": len(job.experiments),
         "seconds": meter.seconds["choose"],
         **{name: route.summary(meter.seconds[name]) for name, route in meter.routes.items()},
@@ -54,7 +54,7 @@ def report_of(driver: Driver, call: Call) -> Json:
         "decisions": sum(period.decisions for period in periods),
         "unit": job.unit,
         "expected_reward": abs(sum(period.earned for period in periods)),
-        "true_regret": books.regret,
+        "true_regret": totals.regret,
         "regret": {
             "true": job.comparable_regret(),
             "estimated": total["regret"]["value"],
@@ -71,7 +71,7 @@ def report_of(driver: Driver, call: Call) -> Json:
     }
 
 
-def _period(truth: Truth) -> Json:
+def _period(truth: TrueValues) -> Json:
     return {
         "decisions": truth.decisions,
         "regret_per_decision": truth.regret / truth.decisions,
@@ -87,7 +87,7 @@ def _audited(job: Job, call: Call, patient: bool) -> tuple[dict[str, Any], list[
         differences = [
             difference
             for name, definition in job.experiments.items()
-            for difference in job.books.differences(
+            for difference in job.totals.differences(
                 name, stats[name], definition["reward"]["default"]
             )
         ]

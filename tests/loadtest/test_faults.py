@@ -5,13 +5,13 @@ from random import Random
 import pytest
 from click.testing import CliRunner
 
-from loadtest.faults import catalogue
+from loadtest.faults import scenarios
 from loadtest.faults.__main__ import main
 from loadtest.faults.audit import DISAGREED, LOST, TWICE, WRONG, Findings, audit
-from loadtest.faults.ledger import Book, Decision, Event
+from loadtest.faults.deployment import deployed
+from loadtest.faults.records import ExperimentRecord, ReceivedDecision, SentReward
 from loadtest.faults.run import Outcome, run, schedule
 from loadtest.faults.soak import Peaks, is_growing
-from loadtest.faults.stage import staged
 
 RATE = 2_000
 NOTICED = {"kill-redis", "stall-redis", "fill-redis", "fill-disk", "lose-replies", "kill-primary"}
@@ -29,8 +29,8 @@ NOTICED = {"kill-redis", "stall-redis", "fill-redis", "fill-disk", "lose-replies
 def test_a_short_run_loses_nothing_and_counts_nothing_twice(kind, only, redis_on_path):
     rng, outcome = Random(1), Outcome()
     faults = schedule(kind, None, rng, only)
-    with staged(kind, redis_on_path) as stage:
-        run(stage, faults, rng, RATE, outcome)
+    with deployed(kind, redis_on_path) as deployment:
+        run(deployment, faults, rng, RATE, outcome)
     assert outcome.violations[:3] == []
     assert outcome.counts["rewards"] > 0
     assert set(outcome.effects) == set(faults)
@@ -40,13 +40,13 @@ def test_a_short_run_loses_nothing_and_counts_nothing_twice(kind, only, redis_on
 
 def test_a_redis_that_forgets_is_caught(monkeypatch, redis_on_path):
     def forget(load, rng):
-        (node,) = load.stage.redis.nodes
+        (node,) = load.deployment.redis.nodes
         node.client.config_set("appendonly", "no")
         load.wait_served()
         node.kill()
         node.start()
 
-    monkeypatch.setitem(catalogue.FAULTS, "kill-redis", catalogue.Fault(forget, ("standalone",)))
+    monkeypatch.setitem(scenarios.FAULTS, "kill-redis", scenarios.Fault(forget, ("standalone",)))
     result = CliRunner().invoke(
         main, ["standalone", "--only=kill-redis", "--server", redis_on_path]
     )
@@ -58,7 +58,7 @@ def row(id_="1", reward=5, arm="a", status="answered"):
     return {"decision_id": id_, "reward": reward, "arm": arm, "status": status}
 
 
-def found(log, statuses=("applied", "duplicate"), off=0, fails_over=False, **book):
+def found(log, statuses=("applied", "duplicate"), off=0, fails_over=False, **record):
     """The kinds of violation, for one decision that was sent a reward of 5."""
     counted = [each for each in log if each["status"] != "void"]
     rewards = [each["reward"] for each in counted if each["reward"]]
@@ -67,9 +67,9 @@ def found(log, statuses=("applied", "duplicate"), off=0, fails_over=False, **boo
         "observations": len(rewards),
         "reward_sum": sum(rewards) + off,
     }
-    decisions, findings = {"1": Decision("a", 0.0, (Event(5, statuses),))}, Findings()
+    decisions, findings = {"1": ReceivedDecision("a", 0.0, (SentReward(5, statuses),))}, Findings()
     stats = [{"experiment": "x", "arms": {"a": arm}}]
-    audit(Book(decisions, **book), log, stats, findings, fails_over)
+    audit(ExperimentRecord(decisions, **record), log, stats, findings, fails_over)
     return {kind for kind, _ in findings.violations}
 
 
@@ -89,12 +89,12 @@ STRAY = row("2", None, status="pending")
         ([row(reward=10)], {}, {TWICE}),
         ([row(), row()], {}, {TWICE}),
         ([row()], {"statuses": ("applied", "applied")}, {TWICE}),
-        ([row(), row("2")], {"unanswered": 1}, {TWICE}),
+        ([row(), row("2")], {"replies_lost": 1}, {TWICE}),
         ([row(reward=None)], {"statuses": ("stale",)}, {WRONG}),
         ([row(reward=None, status="void")], {"statuses": ()}, {WRONG}),
         ([row(arm="b")], {}, {WRONG, DISAGREED}),
         ([row(), STRAY], {}, {WRONG}),
-        ([row(), STRAY], {"unanswered": 1}, set()),
+        ([row(), STRAY], {"replies_lost": 1}, set()),
         ([row(), STRAY | {"status": "void"}], {}, set()),
         ([row()], {"off": 1}, {DISAGREED}),
     ],

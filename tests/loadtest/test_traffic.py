@@ -1,4 +1,4 @@
-"""The generator against a real service, and its books against wrong answers."""
+"""The generator against a real service, and its own totals against wrong answers."""
 
 import json
 import signal
@@ -12,14 +12,14 @@ from click.testing import CliRunner
 
 from loadtest.servers import MANYARMS, Server, wait_until
 from loadtest.traffic import driver
-from loadtest.traffic.books import Books, Event
 from loadtest.traffic.driver import Driver, Load, Target
-from loadtest.traffic.jobs.base import Staging
+from loadtest.traffic.jobs.base import JobOptions
 from loadtest.traffic.jobs.carousel import Carousel
 from loadtest.traffic.jobs.pricing import Pricing
 from loadtest.traffic.jobs.routing import Routing
-from loadtest.traffic.meter import Route
-from loadtest.traffic.run import report_of, staged
+from loadtest.traffic.meter import RouteMeter
+from loadtest.traffic.run import report_of, temporary_experiments
+from loadtest.traffic.totals import Event, OwnTotals
 from service.cli import main
 from service.cli.remote import Remote
 from tests.service.calls import choose, ok, stats
@@ -40,8 +40,8 @@ def loadtest(service, cleanup):
     return run
 
 
-def staging(name, seed=0, delay=0.2):
-    return Staging(name, {"name": "auto"}, delay, seed)
+def options(name, seed=0, delay=0.2):
+    return JobOptions(name, {"name": "auto"}, delay, seed)
 
 
 def names(api, prefix):
@@ -128,8 +128,11 @@ def test_a_mistake_is_named(loadtest, arguments, word):
 
 
 def test_a_decision_that_the_generator_did_not_ask_for_fails_the_check(service, api, unique_name):
-    job = Routing(staging(unique_name(), delay=0.01))
-    with closing(Remote(service.url, None)) as remote, staged(job, remote.call, keep=False):
+    job = Routing(options(unique_name(), delay=0.01))
+    with (
+        closing(Remote(service.url, None)) as remote,
+        temporary_experiments(job, remote.call, keep=False),
+    ):
         run = Driver(job, Target(service.url, {}, remote.call), threading.Event())
         uvloop.run(run.run(Load(visits=20)))
         assert report_of(run, remote.call)["differences"] == []
@@ -139,9 +142,9 @@ def test_a_decision_that_the_generator_did_not_ask_for_fails_the_check(service, 
 
 def test_it_gives_up_on_a_service_that_is_gone(closed_url, monkeypatch):
     monkeypatch.setattr(driver, "PATIENCE_SECONDS", 0.3)
-    run = Driver(Routing(staging("gone")), Target(closed_url, {}, None), threading.Event())
+    run = Driver(Routing(options("gone")), Target(closed_url, {}, None), threading.Event())
     uvloop.run(run.run(Load(connections=1)))
-    assert run.meter.errors["no_answer"] == run.job.books.unanswered > 0
+    assert run.meter.errors["no_answer"] == run.job.totals.replies_lost > 0
 
 
 @pytest.mark.parametrize(
@@ -156,20 +159,20 @@ def test_it_gives_up_on_a_service_that_is_gone(closed_url, monkeypatch):
         ({"observations": 2, "pending": 0, "reward_sum": 2 + 7}, False),
     ],
 )
-def test_the_books_notice_a_lost_or_doubled_event(change, found):
-    books = Books()
-    books.entry("shop", "a").count()
-    entry = books.entry("shop", "a", most=5)
-    refund, order = Event({"reward": -3}, entry), Event({"reward": 40}, entry)
+def test_the_totals_show_a_lost_or_doubled_event(change, found):
+    totals = OwnTotals()
+    totals.served("shop", "a").count()
+    served = totals.served("shop", "a", max_reward=5)
+    refund, order = Event({"reward": -3}, served), Event({"reward": 40}, served)
     for event in (refund, order, order):
-        event.enter()
+        event.record()
     arm = {"decisions": 2, "observations": 1, "pending": 1, "reward_sum": 2} | change
     given = {"decisions": 2, "arms": {"a": arm}}
-    assert bool(list(books.differences("shop", given, default=7))) == found
+    assert bool(list(totals.differences("shop", given, default=7))) == found
 
 
 def test_percentiles_are_rounded_up_by_at_most_a_hundredth():
-    route = Route()
+    route = RouteMeter()
     for milliseconds in range(1, 101):
         route.add(2, milliseconds / 1000)
     summary = route.summary(seconds=4)
@@ -181,7 +184,7 @@ def test_percentiles_are_rounded_up_by_at_most_a_hundredth():
 @pytest.mark.parametrize("kind", [lambda s: Carousel(s, 100), lambda s: Pricing(s, 5)])
 def test_a_seed_fixes_the_world_and_its_visitors(kind):
     def seen(seed):
-        job = kind(staging("seeded", seed))
+        job = kind(options("seeded", seed))
         return job.experiments, [visit.request for visit in job.visits(50)]
 
     assert seen(0) == seen(0) != seen(1)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from loadtest.traffic.books import Books, Event, Json
+from loadtest.traffic.totals import Event, Json, OwnTotals
 
 Delivery = tuple[float, Event]
 """In how many seconds to send an event."""
@@ -32,7 +32,7 @@ class Visit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Staging:
+class JobOptions:
     name: str
     """Every experiment of the job starts with this and a hyphen. It needs no quoting in a URL."""
     policy: Json
@@ -44,12 +44,12 @@ class Staging:
 class Job(ABC):
     unit = "clicks"
 
-    def __init__(self, staging: Staging) -> None:
-        self.staging, self.books = staging, Books()
-        self.rng = np.random.default_rng(staging.seed)
+    def __init__(self, options: JobOptions) -> None:
+        self.options, self.totals = options, OwnTotals()
+        self.rng = np.random.default_rng(options.seed)
         """Makes the world."""
-        self.visitors = random.Random(f"visitors {staging.seed}")
-        self.luck = random.Random(f"luck {staging.seed}")
+        self.visitors = random.Random(f"visitors {options.seed}")
+        self.luck = random.Random(f"luck {options.seed}")
         """What visitors do. It is kept apart, since its order depends on the service."""
         self.experiments: dict[str, Json] = {}
 
@@ -67,21 +67,21 @@ class Job(ABC):
 
     def comparable_regret(self) -> float:
         """The truth of what the service estimates: regret against the best single arm."""
-        return self.books.regret
+        return self.totals.regret
 
     def findings(self, stats: dict[str, Json]) -> Json:
         """What else there is to say of the run, given each experiment's stats."""
         return {}
 
     def define(self, suffix: str, reward: Json | None = None, **definition: Any) -> str:
-        name = f"{self.staging.name}-{suffix}"
+        name = f"{self.options.name}-{suffix}"
         # Half as long again as the longest delay, so that a busy service does not make one late.
-        rules = {"window": 1.5 * LONGEST_DELAY * self.staging.delay, **(reward or {})}
-        self.experiments[name] = {"policy": self.staging.policy, "reward": rules, **definition}
+        rules = {"window": 1.5 * LONGEST_DELAY * self.options.delay, **(reward or {})}
+        self.experiments[name] = {"policy": self.options.policy, "reward": rules, **definition}
         return name
 
     def delay(self) -> float:
-        return self.staging.delay * min(self.luck.expovariate(1.0), LONGEST_DELAY)
+        return self.options.delay * min(self.luck.expovariate(1.0), LONGEST_DELAY)
 
 
 def stamp(seconds: float) -> str:

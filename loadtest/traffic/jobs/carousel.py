@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from loadtest.traffic.books import Entry, Event, Json, Truth
-from loadtest.traffic.jobs.base import Call, Delivery, Job, Staging, Visit, stamp
-from loadtest.traffic.jobs.catalogue import DEPARTMENTS, SEGMENTS, Items, Shelf
+from loadtest.traffic.jobs.base import Call, Delivery, Job, JobOptions, Visit, stamp
+from loadtest.traffic.jobs.items import DEPARTMENTS, SEGMENTS, DailyCatalogue, Items
+from loadtest.traffic.totals import Event, Json, ServedDecision, TrueValues
 
 EXPOSURE = (1.0, 0.7, 0.5, 0.4, 0.3)
 """What each slot multiplies a click rate by."""
@@ -25,18 +25,18 @@ _WITH_HISTORY, _PAST_VIEWS = 0.02, 100
 
 
 class Carousel(Job):
-    def __init__(self, staging: Staging, items: int = 2000, day: int = 10_000) -> None:
+    def __init__(self, options: JobOptions, items: int = 2000, day: int = 10_000) -> None:
         """A `day` is counted in visits."""
-        super().__init__(staging)
+        super().__init__(options)
         self._items, self._day = Items(items, self.rng), day
-        self._shelf = self._items.shelf(0)
+        self._catalogue = self._items.catalogue(0)
         self._requests = self._slots = self._new_slots = 0
         self._new_places = 0.0
-        self._tops: dict[int, dict[tuple[int, int | None], Truth]] = defaultdict(
-            lambda: defaultdict(Truth)
+        self._tops: dict[int, dict[tuple[int, int | None], TrueValues]] = defaultdict(
+            lambda: defaultdict(TrueValues)
         )
         """The top slot, by day, segment and department."""
-        arms = self._items.arms(self._shelf)
+        arms = self._items.arms(self._catalogue)
         known = self.rng.permutation(items)[: 2 * max(1, int(_WITH_HISTORY * items))].tolist()
         past = {n: int(self.rng.binomial(_PAST_VIEWS, self._items.rates(n).mean())) for n in known}
         self._imports = {arms[number]["name"]: past[number] for number in known[::2]}
@@ -46,7 +46,7 @@ class Carousel(Job):
         }
         self._name = self.define(
             "items",
-            arms=self._arms(self._shelf),
+            arms=self._arms(self._catalogue),
             context={"segment": list(SEGMENTS), "basket": "number"},
             confirm=True,
             explore=_EXPLORE,
@@ -56,18 +56,18 @@ class Carousel(Job):
         rows = []
         for arm, clicks in self._imports.items():
             rows.append({"arm": arm, "count": _PAST_VIEWS, "reward_sum": clicks})
-            account = self.books.accounts[self._name][arm]
-            account.imported, account.reward_sum = _PAST_VIEWS, clicks
+            arm_totals = self.totals.arms[self._name][arm]
+            arm_totals.imported, arm_totals.reward_sum = _PAST_VIEWS, clicks
         call("POST", f"/experiments/{self._name}/import", {"import_id": "past", "rows": rows})
 
     def change(self, visits: int) -> Callable[[Call], Callable[[], None]] | None:
-        return self._next_day if visits // self._day > self._shelf.day else None
+        return self._next_day if visits // self._day > self._catalogue.day else None
 
     def visits(self, count: int) -> list[Visit]:
         return [self._visit() for _ in range(count)]
 
     def _visit(self) -> Visit:
-        draw, shelf = self.visitors, self._shelf
+        draw, catalogue = self.visitors, self._catalogue
         segment = draw.randrange(len(SEGMENTS))
         department = draw.randrange(DEPARTMENTS) if draw.random() < _BROWSING else None
         self._requests += 1
@@ -79,19 +79,19 @@ class Carousel(Job):
             "context": {"segment": SEGMENTS[segment], "basket": round(draw.lognormvariate(8, 1))},
         }
         if draw.random() < _FORCED:
-            request |= {"count": 1, "force": shelf.lasting}
-            return Visit(request, partial(self._forced, shelf.lasting))
+            request |= {"count": 1, "force": catalogue.lasting}
+            return Visit(request, partial(self._forced, catalogue.lasting))
         if department is not None:
-            request["eligible"] = shelf.names[department]
-        react = partial(self._react, time.time(), shelf, segment, department)
+            request["eligible"] = catalogue.names[department]
+        react = partial(self._react, time.time(), catalogue, segment, department)
         return Visit(request, react, again=draw.random() < _RETRIED)
 
     def comparable_regret(self) -> float:
         """In the top slot, against each day's best item, served to everyone who could have it."""
         regret = 0.0
         for day, tops in self._tops.items():
-            shelf = self._items.shelf(day)
-            live = np.setdiff1d(shelf.numbers, shelf.paused)
+            catalogue = self._items.catalogue(day)
+            live = np.setdiff1d(catalogue.numbers, catalogue.paused)
             rates, gain = self._items.rates(live), np.zeros(len(live))
             for (segment, department), top in tops.items():
                 eligible = department is None or live % DEPARTMENTS == department
@@ -104,53 +104,62 @@ class Carousel(Job):
         return {
             "true_slot_effects": list(EXPOSURE),
             "estimated_slot_effects": stats[self._name]["slot_effects"],
-            "catalogue_changes": self._shelf.day,
+            "catalogue_changes": self._catalogue.day,
             "share_of_slots_to_new_items": self._new_slots / slots,
             "share_of_catalogue_that_is_new": self._new_places / slots,
         }
 
-    def _arms(self, shelf: Shelf) -> list[Json]:
-        return [arm | {"prior": self._priors.get(arm["name"])} for arm in self._items.arms(shelf)]
+    def _arms(self, catalogue: DailyCatalogue) -> list[Json]:
+        return [
+            arm | {"prior": self._priors.get(arm["name"])} for arm in self._items.arms(catalogue)
+        ]
 
     def _next_day(self, call: Call) -> Callable[[], None]:
-        shelf = self._items.shelf(self._shelf.day + 1)
-        call("PUT", f"/experiments/{self._name}/arms", self._arms(shelf))
-        return partial(setattr, self, "_shelf", shelf)
+        catalogue = self._items.catalogue(self._catalogue.day + 1)
+        call("PUT", f"/experiments/{self._name}/arms", self._arms(catalogue))
+        return partial(setattr, self, "_catalogue", catalogue)
 
     def _forced(self, arm: str, decision: Json) -> Iterator[Delivery]:
-        self.books.expect(decision["arm"] == arm, "`force` served another arm")
+        self.totals.expect(decision["arm"] == arm, "`force` served another arm")
         # A tester's click. The service must ignore it, so the books expect nothing of it.
         body = {"decision_id": decision["decision_id"], "reward": 1}
-        yield 0.0, Event(body, self.books.entry(self._name, arm), entered=True)
+        yield 0.0, Event(body, self.totals.served(self._name, arm), recorded=True)
 
     def _react(
-        self, now: float, shelf: Shelf, segment: int, department: int | None, decision: Json
+        self,
+        now: float,
+        catalogue: DailyCatalogue,
+        segment: int,
+        department: int | None,
+        decision: Json,
     ) -> Iterator[Delivery]:
-        books, slate = self.books, decision["slate"]
+        totals, slate = self.totals, decision["slate"]
         numbers = [self._items.number(slot["arm"]) for slot in slate]
-        books.expect(len(set(numbers)) == len(slate), "a slate repeated an arm")
+        totals.expect(len(set(numbers)) == len(slate), "a slate repeated an arm")
         inside = department is None or all(n % DEPARTMENTS == department for n in numbers)
-        books.expect(inside, "an arm that was not eligible was served")
+        totals.expect(inside, "an arm that was not eligible was served")
         if self.luck.random() >= _SEEN:
             return
-        best, even = shelf.worth[segment, department]
+        best, even = catalogue.worth[segment, department]
         rates = self._items.rates(np.array(numbers))[segment].tolist()
-        self._tops[shelf.day][segment, department].add(rates[0], best[0], even)
-        if shelf.day:
+        self._tops[catalogue.day][segment, department].add(rates[0], best[0], even)
+        if catalogue.day:
             self._slots += len(slate)
-            self._new_slots += sum(number >= shelf.first_new for number in numbers)
-            self._new_places += len(slate) * shelf.share_new
+            self._new_slots += sum(number >= catalogue.first_new for number in numbers)
+            self._new_places += len(slate) * catalogue.share_new
         for place, (slot, rate) in enumerate(zip(slate, rates, strict=True)):
-            exposure, entry = EXPOSURE[place], books.entry(self._name, slot["arm"])
-            books.earn(exposure * rate, exposure * best[place], exposure * even, not place)
+            exposure, served = EXPOSURE[place], totals.served(self._name, slot["arm"])
+            totals.earn(exposure * rate, exposure * best[place], exposure * even, not place)
             about = {"decision_id": slot["decision_id"]}
-            yield from self._queued(about | {"shown": True}, entry, now, 0.0)
+            yield from self._queued(about | {"shown": True}, served, now, 0.0)
             if self.luck.random() < exposure * rate:
-                yield from self._queued(about | {"reward": 1}, entry, now, self.delay())
+                yield from self._queued(about | {"reward": 1}, served, now, self.delay())
 
-    def _queued(self, body: Json, entry: Entry, now: float, delay: float) -> Iterator[Delivery]:
-        luck, scale = self.luck, self.staging.delay
-        event = Event(body | {"time": stamp(now + delay)}, entry)
+    def _queued(
+        self, body: Json, served: ServedDecision, now: float, delay: float
+    ) -> Iterator[Delivery]:
+        luck, scale = self.luck, self.options.delay
+        event = Event(body | {"time": stamp(now + delay)}, served)
         arrives = delay + scale * (_STUCK_LAG if luck.random() < _STUCK else _LAG * luck.random())
         yield arrives, event
         if luck.random() < _RESENT:

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
-from loadtest.traffic.books import Event, Json
-from loadtest.traffic.jobs.base import Delivery, Job, Staging, Visit
+from loadtest.traffic.jobs.base import Delivery, Job, JobOptions, Visit
+from loadtest.traffic.totals import Event, Json
 
 
 class Clicks(Job):
-    def __init__(self, staging: Staging, tests: Mapping[str, Sequence[float]]) -> None:
+    def __init__(self, options: JobOptions, tests: Mapping[str, Sequence[float]]) -> None:
         """`tests` has each experiment's rates, by the end of its name."""
-        super().__init__(staging)
+        super().__init__(options)
         self._rates: dict[str, dict[str, float]] = {}
         self._visits = []
         for suffix, given in tests.items():
@@ -32,8 +32,8 @@ class Clicks(Job):
         return {"experiments_led_by_the_best_arm": sum(map(led_by_best, stats))}
 
     def _react(self, name: str, best: float, even: float, decision: Json) -> Iterator[Delivery]:
-        rate, entry = self._rates[name][decision["arm"]], self.books.entry(name, decision["arm"])
-        entry.count()
-        self.books.earn(rate, best, even)
+        rate, served = self._rates[name][decision["arm"]], self.totals.served(name, decision["arm"])
+        served.count()
+        self.totals.earn(rate, best, even)
         if self.luck.random() < rate:
-            yield self.delay(), Event({"decision_id": decision["decision_id"], "reward": 1}, entry)
+            yield self.delay(), Event({"decision_id": decision["decision_id"], "reward": 1}, served)

@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from loadtest.traffic.books import Event, Json
-from loadtest.traffic.jobs.base import Delivery, Job, Staging, Visit, stamp
+from loadtest.traffic.jobs.base import Delivery, Job, JobOptions, Visit, stamp
+from loadtest.traffic.totals import Event, Json
 from policies.simulation.suite.rate_curves import smooth_demand
 
 _STEPS = np.array([0.7, 0.85, 1.0, 1.15, 1.3, 1.45])
@@ -47,8 +47,8 @@ class _Product:
 class Pricing(Job):
     unit = "money"
 
-    def __init__(self, staging: Staging, products: int = 300) -> None:
-        super().__init__(staging)
+    def __init__(self, options: JobOptions, products: int = 300) -> None:
+        super().__init__(options)
         demand = smooth_demand(self.rng, (products, len(_STEPS)))(0.0)
         self._products = [self._product(number, buys) for number, buys in enumerate(demand, 1)]
         self._units = self._returns = 0
@@ -98,15 +98,15 @@ class Pricing(Job):
     def _return(self, first: Json, decision: Json) -> tuple[()]:
         self._returns += 1
         same = all(decision[field] == first[field] for field in ("decision_id", "price"))
-        self.books.expect(same, "a returning visitor got a new decision")
+        self.totals.expect(same, "a returning visitor got a new decision")
         return ()
 
     def _react(self, product: _Product, request: Json, decision: Json) -> Iterator[Delivery]:
         arm, luck = decision["arm"], self.luck
-        entry = self.books.entry(product.name, arm, _MOST_UNITS)
-        entry.count()
+        served = self.totals.served(product.name, arm, _MOST_UNITS)
+        served.count()
         held_out = decision["reason"] == "holdout"
-        self.books.earn(product.margin[arm], product.best, product.today, compared=not held_out)
+        self.totals.earn(product.margin[arm], product.best, product.today, compared=not held_out)
         product.visited.append((request, decision))
         if luck.random() >= product.buys[arm]:
             return
@@ -120,4 +120,4 @@ class Pricing(Job):
             delay += self.delay()
             # The till knows the visitor and the order, and nothing of the decision.
             body = {"event_id": f"{request['unit']}-{kind}", "time": stamp(time.time() + delay)}
-            yield delay, Event(request | body | {"reward": units}, entry)
+            yield delay, Event(request | body | {"reward": units}, served)

@@ -6,8 +6,8 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from loadtest.traffic.books import Event, Json
-from loadtest.traffic.jobs.base import LONGEST_DELAY, Delivery, Job, Staging, Visit, stamp
+from loadtest.traffic.jobs.base import LONGEST_DELAY, Delivery, Job, JobOptions, Visit, stamp
+from loadtest.traffic.totals import Event, Json
 
 TIMEOUT = 2000.0
 """In milliseconds. It is what a lost call costs."""
@@ -36,8 +36,8 @@ _LEAST, _EVEN = min(_COSTS), fmean(_COSTS)
 class Routing(Job):
     unit = "ms"
 
-    def __init__(self, staging: Staging) -> None:
-        super().__init__(staging)
+    def __init__(self, options: JobOptions) -> None:
+        super().__init__(options)
         reward = {"goal": "minimize", "max": TIMEOUT}
         self._name = self.define("providers", reward, arms=list(PROVIDERS))
 
@@ -53,13 +53,16 @@ class Routing(Job):
         }
 
     def _react(self, asked: float, decision: Json) -> Iterator[Delivery]:
-        provider, entry = PROVIDERS[decision["arm"]], self.books.entry(self._name, decision["arm"])
-        entry.count()
-        self.books.earn(-provider.cost, -_LEAST, -_EVEN)
+        provider, served = (
+            PROVIDERS[decision["arm"]],
+            self.totals.served(self._name, decision["arm"]),
+        )
+        served.count()
+        self.totals.earn(-provider.cost, -_LEAST, -_EVEN)
         if self.luck.random() >= provider.lost:
             luck = self.luck.lognormvariate(-(_SIGMA**2) / 2, _SIGMA)
             took = min(round(provider.latency * luck), TIMEOUT)
             # A slow call is also reported later, as it is in life.
-            delay = self.staging.delay * min(took / _USUAL_LATENCY, LONGEST_DELAY)
+            delay = self.options.delay * min(took / _USUAL_LATENCY, LONGEST_DELAY)
             body = {"decision_id": decision["decision_id"], "reward": took}
-            yield delay, Event(body | {"time": stamp(asked + delay)}, entry)
+            yield delay, Event(body | {"time": stamp(asked + delay)}, served)

@@ -21,7 +21,7 @@ from service.cli.setting_options import Command
 from service.files.tables import Conventions
 
 if TYPE_CHECKING:
-    from loadtest.traffic.jobs.base import Job, Staging
+    from loadtest.traffic.jobs.base import Job, JobOptions
 
 _SECONDS = 10.0
 _RATES = [0.02, 0.03, 0.04, 0.05]
@@ -78,8 +78,8 @@ def command(
     import uvloop
 
     from loadtest.traffic.driver import Driver, Load, Target
-    from loadtest.traffic.jobs.base import Staging
-    from loadtest.traffic.run import NameTaken, report_of, staged
+    from loadtest.traffic.jobs.base import JobOptions
+    from loadtest.traffic.run import NameTaken, report_of, temporary_experiments
 
     name = given["name"] or f"loadtest-{secrets.token_hex(4)}"
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
@@ -88,7 +88,7 @@ def command(
     if built.needs_full_feedback:
         raise click.UsageError(f"{built.name} needs full feedback; try `manyarms simulate live`.")
     policy = {"name": built.name} | built.model_dump(mode="json", exclude_defaults=True)
-    job = _job(world, Staging(name, policy, given["delay"], given["seed"]), **given)
+    job = _job(world, JobOptions(name, policy, given["delay"], given["seed"]), **given)
     load = Load(
         given["decisions"] or math.inf,
         given["duration"] or (math.inf if given["decisions"] else _SECONDS),
@@ -98,7 +98,7 @@ def command(
     )
     driver = Driver(job, Target(remote.url, remote.headers, remote.call), _stop_on_signals())
     try:
-        with staged(job, remote.call, keep):
+        with temporary_experiments(job, remote.call, keep):
             with progress_bar("Sending") as show_share:
                 uvloop.run(driver.run(load, show_share))
             report = {"world": world, "kept": keep, **report_of(driver, remote.call)}
@@ -125,7 +125,7 @@ def _stop_on_signals() -> threading.Event:
     return stop
 
 
-def _job(world: str, staging: "Staging", conventions: Conventions, **given: Any) -> "Job":
+def _job(world: str, job_options: "JobOptions", conventions: Conventions, **given: Any) -> "Job":
     from loadtest.traffic.jobs.carousel import Carousel
     from loadtest.traffic.jobs.clicks import Clicks
     from loadtest.traffic.jobs.pricing import Pricing
@@ -140,17 +140,17 @@ def _job(world: str, staging: "Staging", conventions: Conventions, **given: Any)
         case "clicks":
             if not all(0 <= rate <= 1 for rate in given["rates"] or ()):
                 raise click.BadParameter("each is from 0 to 1", param_hint="--rates")
-            return Clicks(staging, {"banner": given["rates"] or _RATES})
+            return Clicks(job_options, {"banner": given["rates"] or _RATES})
         case "headlines":
             if given["file"] is None:
                 raise click.UsageError("headlines needs --file: see docs/operations/capacity.md.")
             with reading(given["file"], HEADLINE_COLUMNS, conventions) as rows:
                 tests = headline_rates(rows)[: size or 20]
-            return Clicks(staging, {f"test-{n:03}": rates for n, rates in enumerate(tests, 1)})
+            return Clicks(job_options, {f"test-{n:03}": rates for n, rates in enumerate(tests, 1)})
         case "carousel":
             if size and size < _FEWEST_ITEMS:
                 raise click.BadParameter(f"at least {_FEWEST_ITEMS} items", param_hint="--size")
-            return Carousel(staging, size or 2000, given["day"] or 10_000)
+            return Carousel(job_options, size or 2000, given["day"] or 10_000)
         case "pricing":
-            return Pricing(staging, size or 300)
-    return Routing(staging)
+            return Pricing(job_options, size or 300)
+    return Routing(job_options)

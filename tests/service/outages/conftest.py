@@ -8,8 +8,8 @@ from typing import NamedTuple
 import httpx
 import pytest
 
+from loadtest.faults.deployment import skewed
 from loadtest.faults.proxy import Proxy
-from loadtest.faults.stage import skewed
 from loadtest.servers import HOST, RedisServer, Service, wait_until
 from tests.service.calls import ok
 

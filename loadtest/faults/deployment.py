@@ -22,28 +22,28 @@ _SKEWS = (3 * 3600, -3 * 3600)
 
 
 @dataclass
-class Stage:
+class Deployment:
     kind: str
     redis: Topology
     replicas: list[Service]
     proxy: Proxy | None
     """Between the replicas and a Redis that has one address."""
     http: httpx.Client
-    whole_since: dict[Service, float] = field(default_factory=dict)
+    intact_since: dict[Service, float] = field(default_factory=dict)
     """For a replica that lost a process: only a connection made before this may be hung up on."""
 
     @contextmanager
-    def ending(self, replica: Service) -> Iterator[None]:
-        self.whole_since[replica] = math.inf
+    def losing_process(self, replica: Service) -> Iterator[None]:
+        self.intact_since[replica] = math.inf
         yield
-        self.whole_since[replica] = time.monotonic()
+        self.intact_since[replica] = time.monotonic()
 
     def call(self, replica: Service, method: str, path: str, body: Any = None) -> httpx.Response:
         return self.http.request(method, replica.url + path, json=body)
 
 
 @contextmanager
-def staged(kind: str, program: str | None = None, **settings: Any) -> Iterator[Stage]:
+def deployed(kind: str, program: str | None = None, **settings: Any) -> Iterator[Deployment]:
     """Keywords are the settings of the replicas."""
     with ExitStack() as stack:
         proxy = None
@@ -63,7 +63,7 @@ def staged(kind: str, program: str | None = None, **settings: Any) -> Iterator[S
             replica.wait_ready()
         fresh = httpx.Limits(max_keepalive_connections=0)
         http = stack.enter_context(httpx.Client(timeout=60, trust_env=False, limits=fresh))
-        yield Stage(kind, redis, replicas, proxy, http)
+        yield Deployment(kind, redis, replicas, proxy, http)
 
 
 def skewed(seconds: int) -> dict[str, str]:

@@ -16,7 +16,7 @@ from loadtest.servers import RedisServer, Server, Service
 
 
 @dataclass(frozen=True)
-class Stage:
+class MeasuredSystem:
     server: Server
     redis: RedisServer
     key: str
@@ -60,7 +60,7 @@ class Stage:
 
 
 @contextmanager
-def staged(baseline: str | None = None) -> Iterator[Stage]:
+def fresh_system(baseline: str | None = None) -> Iterator[MeasuredSystem]:
     """manyarms with one worker, or a baseline, on a Redis with `appendfsync always`."""
     key = secrets.token_hex(16)
     with ExitStack() as stack:
@@ -74,7 +74,7 @@ def staged(baseline: str | None = None) -> Iterator[Stage]:
             timeout=600,
             trust_env=False,
         )
-        yield Stage(server, redis, key, stack.enter_context(http))
+        yield MeasuredSystem(server, redis, key, stack.enter_context(http))
 
 
 def _baseline(module: str, redis: RedisServer, key: str) -> Server:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loadtest.traffic.books import Json
+from loadtest.traffic.totals import Json
 from policies.core.problem import Contexts, Floats, Ints
 from policies.simulation.worlds.visitors import Catalogue
 
@@ -20,7 +20,7 @@ _CYCLE = 3
 
 
 @dataclass(frozen=True)
-class Shelf:
+class DailyCatalogue:
     """One day's catalogue."""
 
     day: int
@@ -54,19 +54,19 @@ class Items:
     def number(name: str) -> int:
         return int(name.removeprefix("item-"))
 
-    def arms(self, shelf: Shelf) -> list[Json]:
-        paused = set(shelf.paused.tolist())
-        features = self._features[shelf.numbers % len(self._features)].tolist()
+    def arms(self, catalogue: DailyCatalogue) -> list[Json]:
+        paused = set(catalogue.paused.tolist())
+        features = self._features[catalogue.numbers % len(self._features)].tolist()
         return [
             {
                 "name": _name(number),
                 "features": dict(zip(_FEATURES, values, strict=True)),
                 "paused": number in paused,
             }
-            for number, values in zip(shelf.numbers.tolist(), features, strict=True)
+            for number, values in zip(catalogue.numbers.tolist(), features, strict=True)
         ]
 
-    def shelf(self, day: int) -> Shelf:
+    def catalogue(self, day: int) -> DailyCatalogue:
         numbers = day * self._daily + np.arange(self._size)
         out, out_tomorrow = (numbers % _OUT_OF_STOCK == (day + n) % _OUT_OF_STOCK for n in (0, 1))
         live = numbers[~out]
@@ -82,7 +82,9 @@ class Items:
         first_new = int(numbers[-self._daily])
         lasting = _name(numbers[~out & ~out_tomorrow][-1])
         share_new = float((live >= first_new).mean())
-        return Shelf(day, numbers, numbers[out], first_new, share_new, names, lasting, worth)
+        return DailyCatalogue(
+            day, numbers, numbers[out], first_new, share_new, names, lasting, worth
+        )
 
 
 def _name(number: int) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class Event:
+class SentReward:
     """One reward. Its value is drawn at random, so that a sum shows any that went astray."""
 
     value: int
@@ -20,28 +20,28 @@ class Event:
 
 
 @dataclass(slots=True)
-class Decision:
+class ReceivedDecision:
     arm: str
     asked: float
     """When its request left, on the monotonic clock."""
-    events: tuple[Event, ...] = ()
+    events: tuple[SentReward, ...] = ()
 
 
 @dataclass
-class Book:
+class ExperimentRecord:
     """Of one experiment."""
 
-    decisions: dict[str, Decision] = field(default_factory=dict)
-    unanswered: int = 0
+    decisions: dict[str, ReceivedDecision] = field(default_factory=dict)
+    replies_lost: int = 0
     """Decisions asked of a replica that never answered, and so may be stored unknown to us."""
     erased: float = -math.inf
     """What was asked for before this moment may be gone, by a reset or a flush."""
 
 
-class Ledger:
+class CallerRecords:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.books: defaultdict[str, Book] = defaultdict(Book)
+        self.experiments: defaultdict[str, ExperimentRecord] = defaultdict(ExperimentRecord)
         self.seen: Counter[str] = Counter()
         """How often callers met `fallbacks`, `refusals` (503) and `hang-ups`."""
         self.fallback_seconds: list[float] = []

@@ -15,24 +15,24 @@ from redis import RedisError
 
 from loadtest.faults.audit import STUCK
 from loadtest.faults.callers import EXPERIMENTS, Load
+from loadtest.faults.deployment import KINDS
 from loadtest.faults.operations import (
     cut_off,
     full_disk,
     is_primary,
-    mend,
     move_slot,
     promote,
     replica_of,
     stalled,
     swap_roles,
+    wait_until_healthy,
 )
-from loadtest.faults.stage import KINDS
 from loadtest.servers import HOST, RedisServer, wait_until
 from loadtest.topologies import FAILURE_MS
 
 
 class Fault(NamedTuple):
-    inflict: Callable[[Load, Random], None]
+    inject: Callable[[Load, Random], None]
     kinds: tuple[str, ...]
     """Of Redis, that it can be done to."""
 
@@ -47,26 +47,26 @@ _LARGE = {"arms": list("abcd"), "context": {f"x{i}": "number" for i in range(256
 
 
 def _fault(*kinds: str) -> Callable[[Callable[[Load, Random], None]], None]:
-    def enter(inflict: Callable[[Load, Random], None]) -> None:
-        FAULTS[inflict.__name__.replace("_", "-")] = Fault(inflict, kinds or KINDS)
+    def enter(inject: Callable[[Load, Random], None]) -> None:
+        FAULTS[inject.__name__.replace("_", "-")] = Fault(inject, kinds or KINDS)
 
     return enter
 
 
 @_fault()
 def kill_worker(load: Load, rng: Random) -> None:
-    replica = rng.choice(load.stage.replicas)
+    replica = rng.choice(load.deployment.replicas)
     workers = replica.worker_pids
-    with load.stage.ending(replica):
+    with load.deployment.losing_process(replica):
         os.kill(rng.choice(workers), signal.SIGKILL)
         wait_until(lambda: any(map(_listens, {*replica.worker_pids} - {*workers})), "a new worker")
 
 
 @_fault()
 def kill_master(load: Load, rng: Random) -> None:
-    replica = rng.choice(load.stage.replicas)
+    replica = rng.choice(load.deployment.replicas)
     workers = [psutil.Process(pid) for pid in replica.worker_pids]
-    with load.stage.ending(replica):
+    with load.deployment.losing_process(replica):
         replica.kill()
         wait_until(lambda: not any(map(_runs, workers)), "the orphaned workers to end")
         replica.start()
@@ -75,9 +75,9 @@ def kill_master(load: Load, rng: Random) -> None:
 @_fault()
 def terminate(load: Load, rng: Random) -> None:
     """SIGTERM while Redis holds up writes, so that there are requests in flight."""
-    replica = rng.choice(load.stage.replicas)
-    with load.stage.ending(replica):
-        for node in load.stage.redis.primaries():
+    replica = rng.choice(load.deployment.replicas)
+    with load.deployment.losing_process(replica):
+        for node in load.deployment.redis.primaries():
             node.client.client_pause(150, all=False)
         time.sleep(0.05)
         replica.restart()
@@ -85,24 +85,24 @@ def terminate(load: Load, rng: Random) -> None:
 
 @_fault()
 def rolling_restart(load: Load, rng: Random) -> None:
-    for replica in load.stage.replicas:
-        with load.stage.ending(replica):
+    for replica in load.deployment.replicas:
+        with load.deployment.losing_process(replica):
             replica.restart()
 
 
 @_fault("standalone")
 def restart_large(load: Load, rng: Random) -> None:
     """A restart on states that each take longer to arrive than a commit may take."""
-    stage, paths = load.stage, [f"/experiments/large-{index}" for index in range(2)]
-    assert stage.proxy is not None
+    deployment, paths = load.deployment, [f"/experiments/large-{index}" for index in range(2)]
+    assert deployment.proxy is not None
     for path in paths:
         _manage(load, rng, "PUT", path, _LARGE)
-    stage.proxy.bytes_per_second = 1.5e6
-    with stage.ending(replica := rng.choice(stage.replicas)):
+    deployment.proxy.bytes_per_second = 1.5e6
+    with deployment.losing_process(replica := rng.choice(deployment.replicas)):
         replica.restart()
     with _recovering(load, "restart-large"):
-        wait_until(lambda: stage.call(replica, "GET", "/experiments").is_success, "a list", 20)
-    stage.proxy.bytes_per_second = math.inf
+        wait_until(lambda: deployment.call(replica, "GET", "/experiments").is_success, "a list", 20)
+    deployment.proxy.bytes_per_second = math.inf
     for path in paths:
         _manage(load, rng, "DELETE", path)
 
@@ -120,7 +120,7 @@ def kill_redis(load: Load, rng: Random) -> None:
 def stall_redis(load: Load, rng: Random) -> None:
     """Alone, for long enough that connections time out; else too briefly to be replaced."""
     with stalled(_busy_primary(load, rng)):
-        time.sleep(rng.uniform(0.3, 2.5 if load.stage.kind == "standalone" else 0.6))
+        time.sleep(rng.uniform(0.3, 2.5 if load.deployment.kind == "standalone" else 0.6))
 
 
 @_fault()
@@ -152,13 +152,13 @@ def fill_disk(load: Load, rng: Random) -> None:
             node.client.config_set("appendfsync", "always")
         else:
             node.start()
-        mend(load.stage.redis)
+        wait_until_healthy(load.deployment.redis)
 
 
 @_fault()
 def flush(load: Load, rng: Random) -> None:
     with _erasing(load, *EXPERIMENTS):
-        for node in load.stage.redis.primaries():
+        for node in load.deployment.redis.primaries():
             node.client.flushall()
 
 
@@ -171,7 +171,7 @@ def flush_scripts(load: Load, rng: Random) -> None:
 
 @_fault("standalone")
 def lose_replies(load: Load, rng: Random) -> None:
-    proxy = load.stage.proxy
+    proxy = load.deployment.proxy
     assert proxy is not None
 
     def lose_one() -> None:
@@ -194,30 +194,30 @@ def cut_connections(load: Load, rng: Random) -> None:
 @_fault(*_REPLICATED)
 def kill_primary(load: Load, rng: Random) -> None:
     """Its replica is cut off first, and so lacks the last writes when it takes over."""
-    heir = replica_of(load.stage.redis, node := _busy_primary(load, rng))
-    with stalled(heir):
+    successor = replica_of(load.deployment.redis, node := _busy_primary(load, rng))
+    with stalled(successor):
         node.client.client_kill_filter(_type="replica")
         time.sleep(0.3)
         node.kill()
-    _wait_promoted(load, heir)
+    _wait_promoted(load, successor)
     node.start()
 
 
 @_fault(*_REPLICATED)
 def stall_primary(load: Load, rng: Random) -> None:
     """It wakes after it was replaced, with writes waiting, and believes that it still leads."""
-    heir = replica_of(load.stage.redis, node := _busy_primary(load, rng))
+    successor = replica_of(load.deployment.redis, node := _busy_primary(load, rng))
     with stalled(node):
-        _wait_promoted(load, heir)
+        _wait_promoted(load, successor)
 
 
 @_fault(*_REPLICATED)
 def switch_over(load: Load, rng: Random) -> None:
     """Under Sentinel, the old primary goes on taking writes that are then thrown away."""
-    redis = load.stage.redis
-    heir = replica_of(redis, _busy_primary(load, rng))
-    promote(redis, heir)
-    _wait_promoted(load, heir)
+    redis = load.deployment.redis
+    successor = replica_of(redis, _busy_primary(load, rng))
+    promote(redis, successor)
+    _wait_promoted(load, successor)
 
 
 @_fault("address")
@@ -226,13 +226,13 @@ def move_address(load: Load, rng: Random) -> None:
 
     Once with feedback and once without, since feedback may break those connections by chance.
     """
-    assert load.stage.proxy is not None
+    assert load.deployment.proxy is not None
     for load.rewarding in (True, False):
-        heir = replica_of(load.stage.redis, node := _busy_primary(load, rng))
+        successor = replica_of(load.deployment.redis, node := _busy_primary(load, rng))
         time.sleep(0.1)
-        swap_roles(node, heir)
+        swap_roles(node, successor)
         time.sleep(rng.uniform(0, 0.5))
-        load.stage.proxy.server_port = heir.port
+        load.deployment.proxy.server_port = successor.port
         with _recovering(load, "move-address"):
             load.wait_served(["/choose"])
     load.rewarding = True
@@ -241,12 +241,12 @@ def move_address(load: Load, rng: Random) -> None:
 @_fault(*_REPLICATED)
 def partition(load: Load, rng: Random) -> None:
     """The service stays with a primary that is cut off from the majority, which replaces it."""
-    redis = load.stage.redis
-    heir = replica_of(redis, node := _busy_primary(load, rng))
+    redis = load.deployment.redis
+    successor = replica_of(redis, node := _busy_primary(load, rng))
     if redis.sentinels:
         with cut_off(redis, node):
             time.sleep(_PARTITION_SECONDS)
-        return _wait_promoted(load, heir)
+        return _wait_promoted(load, successor)
     # A cluster's links have no login to turn off, so its two sides are stalled in turn.
     node.client.config_set("cluster-node-timeout", 2000 * _PARTITION_SECONDS)
     with stalled(*(each for each in redis.nodes if each is not node)):
@@ -254,13 +254,13 @@ def partition(load: Load, rng: Random) -> None:
         time.sleep(_PARTITION_SECONDS)
         node.send(signal.SIGSTOP)
     with stalled(node):
-        _wait_promoted(load, heir)
+        _wait_promoted(load, successor)
     node.client.config_set("cluster-node-timeout", FAILURE_MS)
 
 
 @_fault("address", *_REPLICATED)
 def kill_replica(load: Load, rng: Random) -> None:
-    node = replica_of(load.stage.redis, _busy_primary(load, rng))
+    node = replica_of(load.deployment.redis, _busy_primary(load, rng))
     node.kill()
     time.sleep(rng.uniform(0.5, 1.5))
     node.start()
@@ -268,7 +268,7 @@ def kill_replica(load: Load, rng: Random) -> None:
 
 @_fault("cluster")
 def reshard(load: Load, rng: Random) -> None:
-    redis, source = load.stage.redis, _busy_primary(load, rng)
+    redis, source = load.deployment.redis, _busy_primary(load, rng)
     target = rng.choice([node for node in redis.primaries() if node is not source])
     key = rng.choice(sorted(source.client.scan_iter("manyarms:*:meta", count=10_000)))
     move_slot(redis, key, source, target)
@@ -292,19 +292,24 @@ def change_arms(load: Load, rng: Random) -> None:
 
 def _busy_primary(load: Load, rng: Random) -> RedisServer:
     """One that holds an experiment, and not only the list of them."""
-    return rng.choice([node for node in load.stage.redis.primaries() if node.client.dbsize() > 1])
+    return rng.choice(
+        [node for node in load.deployment.redis.primaries() if node.client.dbsize() > 1]
+    )
 
 
 def _manage(load: Load, rng: Random, method: str, path: str, body: object = None) -> None:
     def done() -> bool:
-        response = load.stage.call(rng.choice(load.stage.replicas), method, path, body)
+        response = load.deployment.call(rng.choice(load.deployment.replicas), method, path, body)
         return response.status_code != 503 and response.raise_for_status().is_success
 
     wait_until(done, f"{method} {path}")
 
 
-def _wait_promoted(load: Load, heir: RedisServer) -> None:
-    wait_until(lambda: is_primary(load.stage.redis, heir), f"{HOST}:{heir.port} to take over")
+def _wait_promoted(load: Load, successor: RedisServer) -> None:
+    wait_until(
+        lambda: is_primary(load.deployment.redis, successor),
+        f"{HOST}:{successor.port} to take over",
+    )
 
 
 def _writes(node: RedisServer) -> bool:
@@ -314,7 +319,7 @@ def _writes(node: RedisServer) -> bool:
 
 
 def _has_stopped_writing(load: Load, node: RedisServer) -> bool:
-    redis = load.stage.redis
+    redis = load.deployment.redis
     return not _writes(node) or (bool(redis.sentinels) and not is_primary(redis, node))
 
 
@@ -338,11 +343,11 @@ def _recovering(load: Load, name: str) -> Iterator[None]:
     try:
         yield
     except TimeoutError:
-        load.ledger.failures.append((STUCK, name))
+        load.records.failures.append((STUCK, name))
 
 
 @contextmanager
 def _erasing(load: Load, *names: str) -> Iterator[None]:
     yield
     for name in names:
-        load.ledger.books[name].erased = time.monotonic()
+        load.records.experiments[name].erased = time.monotonic()
