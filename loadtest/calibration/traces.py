@@ -7,9 +7,9 @@ import numpy as np
 
 from policies.core.base import Policy
 from policies.core.problem import Floats, Ints, Problem
-from policies.estimators.events import ReportSettings
 from policies.estimators.period_sums import PeriodSums
 from policies.estimators.report import Report
+from policies.estimators.settings import ReportSettings
 from policies.learning.events import Changes
 from policies.simulation.players import Offer, PolicyPlayer
 from policies.simulation.worlds.base import World

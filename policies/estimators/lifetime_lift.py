@@ -9,7 +9,7 @@ from policies.core.problem import Floats
 from policies.estimators.lift import Lift, Method, exact_lift, holdout_lift, modelled_lift
 from policies.estimators.model.arm_model import ArmModel
 from policies.estimators.period_data import PeriodData
-from policies.estimators.stages import UNAVAILABLE
+from policies.estimators.periods import UNAVAILABLE
 
 FORGOTTEN = -1
 """As `Lift.against`: a control of long ago, whose column is no longer known."""

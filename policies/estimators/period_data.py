@@ -27,9 +27,9 @@ from itertools import compress
 import numpy as np
 
 from policies.core.problem import Bools, Floats
-from policies.estimators.events import ReportSettings
 from policies.estimators.intervals import RewardSums, ratio
-from policies.estimators.stages import Stage
+from policies.estimators.periods import Stage
+from policies.estimators.settings import ReportSettings
 
 GROUPS = 3
 

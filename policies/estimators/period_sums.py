@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from policies.core.problem import Bools, Floats, Ints
 from policies.estimators import lifetime_lift
 from policies.estimators.dropped_arms import columns_after
-from policies.estimators.events import ReportSettings
 from policies.estimators.means import LearnedMeans
 from policies.estimators.model.arm_model import fit_arm_model
 from policies.estimators.period_data import GROUPS, PeriodData
-from policies.estimators.periods import most_stages, period_starts
+from policies.estimators.periods import Stage, Stages, most_stages, period_starts
 from policies.estimators.report import Report
-from policies.estimators.stages import Stage, Stages
+from policies.estimators.settings import ReportSettings
 from policies.learning.events import Changes
 
 _RAREST = 1e-6

@@ -1,8 +1,21 @@
-"""How an experiment's traffic is cut into periods: by decision count, coarser as it grows."""
+"""How an experiment's traffic is cut into periods and stages.
+
+Periods are cut by decision count, and merge as the traffic grows. A stage is a stretch of decisions
+with the same arms and the same baseline. No period spans two stages, so each decision's lift is
+measured against the control of its own time.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from policies.core.problem import Ints
+from policies.core.problem import Floats, Ints
+from policies.estimators.settings import ReportSettings
+
+EVEN_SPLIT, UNAVAILABLE = -1, -2
+"""In place of a control's column: there was no control, or it could not be served."""
+NEARLY_ALL = 0.98
+"""Where a period does span a change, an arm must have been listed for this share of it."""
 
 _SHORTEST = 32
 _MOST = 30
@@ -34,3 +47,65 @@ def most_stages(arms: int) -> int:
 
 def _most_periods(arms: int) -> int:
     return max(1, min(_MOST, _CELLS // max(arms, 1)))
+
+
+class Stage(NamedTuple):
+    control: int
+    holdout: float
+    contextual: bool
+
+    @classmethod
+    def of(cls, setting: ReportSettings) -> "Stage":
+        control = setting.control
+        if control is None or not setting.available[control]:
+            control = EVEN_SPLIT if control is None else UNAVAILABLE
+        return cls(control, setting.holdout, setting.contextual)
+
+
+class Stages:
+    """Those that have ended. The present one is described by the `ReportSettings`."""
+
+    def __init__(self, rows: Floats | None = None) -> None:
+        table = [] if rows is None else rows.tolist()
+        self.ends = [int(row[0]) for row in table]
+        """The number of the first decision after each."""
+        self.past = [Stage(int(row[1]), row[2], bool(row[3])) for row in table]
+
+    def rows(self) -> Floats:
+        rows = [(end, *stage) for end, stage in zip(self.ends, self.past, strict=True)]
+        return np.array(rows, dtype=np.float64).reshape(-1, 1 + len(Stage._fields))
+
+    def end(self, stage: Stage, decisions: int) -> None:
+        if decisions > max(self.ends, default=0):
+            self.ends.append(decisions)
+            self.past.append(stage)
+
+    def at(self, starts: Ints, present: Stage) -> list[Stage]:
+        """Of the periods that start at these decisions."""
+        stages = [*self.past, present]
+        return [stages[each] for each in np.searchsorted(self.ends, starts, side="right")]
+
+    def merge_alike(self) -> bool:
+        """Join the oldest two neighbours that differ only in their arms, if there are any."""
+        for index in range(len(self.past) - 1):
+            if self.past[index] == self.past[index + 1]:
+                del self.ends[index], self.past[index]
+                return True
+        return False
+
+    def close_oldest(self) -> None:
+        """Join the oldest stage with a baseline to those before it, of which lift is not asked."""
+        index = int(self.past[0].control == UNAVAILABLE)
+        self.past[index] = self.past[index]._replace(control=UNAVAILABLE)
+        del self.ends[:index], self.past[:index]
+
+    @property
+    def oldest_measured_end(self) -> int:
+        return self.ends[self.past[0].control == UNAVAILABLE]
+
+    @property
+    def controls(self) -> list[int]:
+        return [stage.control for stage in self.past if stage.control >= 0]
+
+    def move_controls(self, column_of: dict[int, int]) -> None:
+        self.past = [s._replace(control=column_of.get(s.control, s.control)) for s in self.past]

@@ -10,8 +10,8 @@ from policies.estimators.means import ArmMeans
 from policies.estimators.model.arm_model import ArmModel
 from policies.estimators.model.regimes import since_arms_moved
 from policies.estimators.period_data import PeriodData
+from policies.estimators.periods import NEARLY_ALL
 from policies.estimators.population import posterior
-from policies.estimators.stages import NEARLY_ALL
 
 _FALSE_WINNERS = 0.05
 _BETS = 3 * 0.5 ** np.arange(10.0)[:, None, None]

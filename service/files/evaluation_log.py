@@ -99,7 +99,7 @@ class _Parser:
         self._features: set[str] = set()
         self._priced: bool | None = None
         self._lists: dict[tuple[str, ...], int] = {}
-        self.line_ups: list[dict[str, None]] = [{}]
+        self.eligible_sets: list[dict[str, None]] = [{}]
         """The lists of eligible arms. The first stands for all arms."""
 
     def details(self, row: Row, reward: float | None) -> _Details:
@@ -137,9 +137,9 @@ class _Parser:
             listed = map(text_of, row.optional_json(self._columns["eligible"], spelled=True))
         texts = tuple(listed)
         if not (number := self._lists.get(texts)):
-            number = self._lists[texts] = len(self.line_ups)
-            self.line_ups.append({self._arm(row, self._trim(text)): None for text in texts})
-        if arm not in self.line_ups[number]:
+            number = self._lists[texts] = len(self.eligible_sets)
+            self.eligible_sets.append({self._arm(row, self._trim(text)): None for text in texts})
+        if arm not in self.eligible_sets[number]:
             raise row.error(f"the arm {arm[:60]!r} is not among the eligible ones")
         return number
 
@@ -169,7 +169,7 @@ class _Builder:
     """Only the rows that count reach it, so that the others add no arm and no feature."""
 
     def __init__(self, how: Reading, parser: _Parser, slot_is_context: bool) -> None:
-        self._how, self._listed, self._slot_is_context = how, parser.line_ups, slot_is_context
+        self._how, self._listed, self._slot_is_context = how, parser.eligible_sets, slot_is_context
         self._arms = {arm["name"]: row for row, arm in enumerate(how.arms)}
         self._prices = {
             row: (arm["price"], arm.get("unit_cost") or 0.0)
@@ -203,7 +203,7 @@ class _Builder:
         self.rows += 1
 
     def log(self) -> Log:
-        arm, probability, reward, margin, line_up = np.array(self._values).reshape(-1, 5).T
+        arm, probability, reward, margin, eligible_set = np.array(self._values).reshape(-1, 5).T
         numbers = [f.numbers(self.rows) for f in self._features.values() if f.is_number]
         kinds = [f for f in self._features.values() if not f.is_number]
         contexts = Contexts(
@@ -219,7 +219,7 @@ class _Builder:
             margin,
             contexts if self._features else None,
             tuple(None if arms is None else np.array(list(arms)) for arms in self._line_ups),
-            line_up.astype(np.int64),
+            eligible_set.astype(np.int64),
             self._has_zeros,
         )
 

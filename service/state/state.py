@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from policies.core.problem import Floats
-from policies.estimators.events import ReportSettings
 from policies.estimators.period_sums import PeriodSums
+from policies.estimators.settings import ReportSettings
 from policies.learning.learned_state import LearnedState
 from policies.learning.windows import with_arms
 from service.domain.errors import Unavailable
@@ -203,6 +203,6 @@ class View:
 
 
 def _stage_of(experiment: Experiment) -> tuple[object, ...]:
-    """While this stays the same, so does the stage: see `policies.estimators.stages`."""
+    """While this stays the same, so does the stage: see `policies.estimators.periods`."""
     definition, servable = experiment.definition, experiment.ids[experiment.available].tobytes()
     return definition.control, definition.holdout, experiment.problem.has_context, servable

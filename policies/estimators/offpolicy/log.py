@@ -19,9 +19,9 @@ class Log:
     reward: Floats
     margin: Floats | float = 1.0
     contexts: Contexts | None = None
-    line_ups: tuple[Ints | None, ...] = (None,)
+    eligible_sets: tuple[Ints | None, ...] = (None,)
     """The distinct sets of eligible arms; None for all of them."""
-    line_up: Ints | None = None
+    eligible_set: Ints | None = None
     """Each decision's place in `line_ups`."""
     has_zeros: bool = False
     """Whether it is known that some eligible arm at times had no chance."""
@@ -49,10 +49,12 @@ class Log:
 
     def eligible(self, rows: slice) -> Bools:
         """(rows, K), or (1, K) if they are all alike."""
-        places = np.zeros(1, dtype=np.int64) if self.line_up is None else self.line_up[rows]
+        places = (
+            np.zeros(1, dtype=np.int64) if self.eligible_set is None else self.eligible_set[rows]
+        )
         distinct, which = np.unique(places, return_inverse=True)
         masks = np.zeros((len(distinct), self.problem.arms), dtype=np.bool_)
         for mask, place in zip(masks, distinct, strict=True):
-            arms = self.line_ups[place]
+            arms = self.eligible_sets[place]
             mask[slice(None) if arms is None else arms] = True
         return masks if len(masks) == 1 else masks[which]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policies.estimators import lifetime_lift
-from policies.estimators.stages import NEARLY_ALL, UNAVAILABLE, Stage, Stages
+from policies.estimators.periods import NEARLY_ALL, UNAVAILABLE, Stage, Stages
 from service.domain.stored_definition import Design
 from service.state.experiment import Experiment
 from service.store.format.records import FORMAT

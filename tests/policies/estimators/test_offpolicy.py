@@ -76,9 +76,11 @@ def test_an_arm_that_was_never_served_gets_no_answer(rng):
 
 
 def test_a_split_keeps_to_the_eligible_arms(rng):
-    line_up = rng.integers(2, size=6000)
-    shares = np.array([[1 / 3] * 3, [0.5, 0.5, 0]])[line_up]
-    log = log_of(rng, shares, [0.1, 0.3, 0.8], 6000, line_ups=(None, [0, 1]), line_up=line_up)
+    eligible_set = rng.integers(2, size=6000)
+    shares = np.array([[1 / 3] * 3, [0.5, 0.5, 0]])[eligible_set]
+    log = log_of(
+        rng, shares, [0.1, 0.3, 0.8], 6000, eligible_sets=(None, [0, 1]), eligible_set=eligible_set
+    )
     three_errors = 0.025
     found = of_split(log, 0, 0, 1).doubly_robust
     assert found.value == pytest.approx((0.8 + 0.2) / 2, abs=three_errors)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.estimators.events import ReportSettings
 from policies.estimators.period_sums import PeriodSums
+from policies.estimators.settings import ReportSettings
 from policies.learning.events import Changes
 
 
