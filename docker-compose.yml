@@ -1,4 +1,5 @@
-# Two replicas behind a proxy, with Redis, Prometheus and Grafana. docs/operations/deploy.md makes the .env.
+# Two replicas behind a proxy, with Redis, Prometheus and Grafana.
+# It needs secrets in a file named .env; docs/operations/deploy.md shows how to make it.
 name: manyarms
 
 x-manyarms: &manyarms

@@ -16,7 +16,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /data --create-home manyarms
 COPY --from=build /opt/manyarms /opt/manyarms
-# Not MANYARMS_DATA_DIR, which would let a Kubernetes pod start on storage that dies with it.
+# XDG_DATA_HOME moves the private Redis to /data. Setting MANYARMS_DATA_DIR instead would switch off
+# the check that stops a Kubernetes pod from keeping its data on storage that is lost with the pod.
 ENV PATH=/opt/manyarms/bin:$PATH MANYARMS_HOST=0.0.0.0 XDG_DATA_HOME=/data
 USER 10001:10001
 VOLUME /data

@@ -1,14 +1,14 @@
-"""Turns a Redis stream of orders into feedback. Each counts once, despite crashes and replays.
+"""Turns a Redis stream of orders into feedback. An order counts once, even if it is replayed.
 
     manyarms apply examples/shop.yaml
     python examples/consumer.py REDIS_URL
 
-The shop adds each order, and each refund as a negative quantity under an id of its own:
+The shop adds each order to the stream. A refund is a negative quantity with an id of its own.
 
     XADD orders * order_id 17 visitor ann quantity 2 time 2027-01-31T14:30:00Z
 
 With Kafka, SQS or RabbitMQ the rules are the same: take `event_id` and `time` from the message, and
-acknowledge it only once the service has.
+acknowledge the message only after the service has answered. A crash then loses nothing.
 """
 
 import logging

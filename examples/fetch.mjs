@@ -1,4 +1,5 @@
-// A decision and its reward with nothing but fetch. Run it on your server: a key is not for browsers.
+// Gets a decision and sends its reward, using only fetch. Run code like this on your server,
+// because a browser would expose the key.
 //
 //   manyarms apply examples/shop.yaml
 //   node examples/fetch.mjs
@@ -10,7 +11,7 @@ const key = process.env.MANYARMS_KEY;
 
 class Unavailable extends Error {}
 
-// Both attempts send the same body, whose id makes the repeat safe.
+// Tries twice. Both attempts send the same request_id or event_id, so nothing counts twice.
 async function post(path, body) {
   let cause;
   for (let attempt = 0; attempt < 2; attempt++) {

@@ -1,4 +1,4 @@
-"""A shop page whose headline and price are chosen by manyarms. It still sells if that is down.
+"""A shop page whose headline and price manyarms chooses. It still sells if manyarms is down.
 
 manyarms apply examples/shop.yaml
 uvicorn --app-dir examples shop:app --port 8080
@@ -27,14 +27,15 @@ class Offer:
     price_id: str | None
 
 
-# Kept on the server, so that a visitor cannot name a price. A real shop uses its session store.
+# Offers stay on the server, so that visitors cannot set their own price. A real shop would keep
+# them in its session store.
 offers: dict[str, Offer] = {}
 client = AsyncClient()
 
 
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-    async with client:  # leaving it sends the feedback that is still waiting
+    async with client:  # closing the client sends the feedback that is still buffered
         yield
 
 

@@ -10,7 +10,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # The pause before SIGTERM, then up to 15 s for requests in flight.
+      # Long enough for the preStop pause, and then up to 15 s for requests in flight.
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
@@ -30,7 +30,7 @@ spec:
             - secretRef: {name: manyarms}
           ports:
             - {name: http, containerPort: 8000}
-          # One worker uses one core. No CPU limit: throttling would show as latency.
+          # One worker uses one core. There is no CPU limit, because throttling would add latency.
           resources:
             requests: {cpu: "1", memory: 512Mi}
             limits: {memory: 2Gi}

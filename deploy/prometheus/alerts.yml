@@ -1,4 +1,4 @@
-# They build on recording.yml. docs/operations/runbook.md says what to do about each.
+# These alerts need the rules of recording.yml. docs/operations/runbook.md says what to do about each.
 groups:
   - name: manyarms-service
     rules:
@@ -18,7 +18,7 @@ groups:
           summary: "{{ $labels.instance }} cannot reach or write to Redis, so it falls back and refuses feedback"
           runbook: docs/operations/runbook.md#manyarmsstoredown
 
-      # Those that the alerts on reach and memory may not show.
+      # The serious conditions that ManyarmsStoreDown and the two memory alerts can miss.
       - alert: ManyarmsStoreTrouble
         expr: |
           max by (job, condition) (
@@ -30,7 +30,7 @@ groups:
           summary: "Redis's condition is {{ $labels.condition }}; /readyz and the log say more"
           runbook: docs/operations/runbook.md#manyarmsstoretrouble
 
-      # One burst stays in the rate for five minutes, so a failover alone does not set this off.
+      # A burst of fallbacks stays in the rate for five minutes. Waiting ten ignores a single failover.
       - alert: ManyarmsFallbacks
         expr: job:manyarms_fallbacks:rate5m > 0
         for: 10m
@@ -47,7 +47,7 @@ groups:
           summary: "The slowest 1% of {{ $labels.route }} take over {{ $value | humanizeDuration }}"
           runbook: docs/operations/runbook.md#manyarmsslow
 
-      # The service holds memory at 80% for as long as it has closed log to drop.
+      # The threshold is under 80% because the service holds memory there, by dropping closed decisions.
       - alert: ManyarmsStoreCrowded
         expr: max by (job) (manyarms_store_memory_ratio) > 0.75
         for: 15m
@@ -67,7 +67,8 @@ groups:
   - name: manyarms-experiments
     interval: 1m
     rules:
-      # At the past day's rewards a decision, the half hour should have brought 20, and brought none.
+      # The last half hour brought no reward, though its decisions should have brought 20 or more
+      # at the past day's ratio of rewards to decisions.
       - alert: ManyarmsFeedbackStopped
         expr: |
           1800 * avg_over_time(experiment:manyarms_decisions:rate5m[30m])
@@ -122,8 +123,9 @@ groups:
           (experiment:manyarms_regret:max - experiment:manyarms_regret:max offset 6h)
             / ((experiment:manyarms_decisions:max - experiment:manyarms_decisions:max offset 6h) >= 1000)
 
-      # Regret that grows as a square root, or slower, stays under half of its earlier average.
-      # The lower bound rules out chance, and the lift rules out the small cost of a holdout.
+      # While a policy learns, regret grows no faster than the square root of the decisions, so recent
+      # regret per decision stays under half of its earlier average. Testing the lower bound rules out
+      # chance, and testing the lift rules out the small cost of a holdout.
       - alert: ManyarmsRegretLinear
         expr: |
           experiment:manyarms_regret_per_decision:6h

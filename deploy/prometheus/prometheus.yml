@@ -7,7 +7,7 @@ rule_files:
   - alerts.yml
 
 scrape_configs:
-  # Each replica is scraped itself. Through a proxy, their counters would be mixed up.
+  # Scrape each replica directly. Through a proxy, their counters would be mixed up.
   - job_name: manyarms
     authorization:
       credentials_file: /run/secrets/manyarms_read_key

@@ -1,5 +1,6 @@
-# One `job` is one deployment. Every replica reports the same experiment figures, so those take
-# `max`; a replica's own figures take `sum`. Rates come first, so that a replica may come and go.
+# These rules combine the replicas of a deployment, which is one `job`. Every replica reports the
+# same figures for an experiment, so those take `max`, and a replica's own figures take `sum`.
+# Rates are taken before combining, so that a replica that starts or stops causes no jump.
 groups:
   - name: manyarms-recording
     rules:

@@ -69,7 +69,7 @@ def test_the_files_agree_with_compose():
 
 
 class Prometheus(Server):
-    """With the shipped configuration, sped up. Two more jobs scrape one replica each."""
+    """Runs the shipped configuration, sped up, plus two jobs that scrape one replica each."""
 
     def __init__(self, program, replicas):
         super().__init__()
@@ -102,16 +102,16 @@ class Prometheus(Server):
         return {tuple(each["metric"].values()): float(each["value"][1]) for each in found}
 
     def after_scrapes(self, more):
-        """A moment at which each target has been read that many more times, the last one well."""
+        """A time by which each target had `more` further scrapes, the last of them complete."""
         since = time.time()
         for _ in range(300):
             time.sleep(0.2)
             # No scrape that began by then is still under way.
             moment = time.time() - 0.6
             window = f"[{max(round(1000 * (moment - since)), 1)}ms]"
-            well = "manyarms_store_up == 1 and manyarms_unread_experiments == 0"
+            complete = "manyarms_store_up == 1 and manyarms_unread_experiments == 0"
             often = f"sum_over_time(manyarms_store_up{window}) >= {more}"
-            if self.query(f"count({well} and {often})", time=moment) == {(): 4}:
+            if self.query(f"count({complete} and {often})", time=moment) == {(): 4}:
                 return moment
         raise TimeoutError(self.get("targets"))
 

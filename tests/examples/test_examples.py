@@ -18,7 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture
 def earned(api, service):
-    """Creates the examples' experiments. The result gives one's sum of rewards."""
+    """Creates the examples' experiments. Returns a function that totals one's rewards."""
     result = CliRunner().invoke(main, ["apply", str(EXAMPLES / "shop.yaml"), "--url", service.url])
     assert result.exit_code == 0, result.output
 
@@ -101,18 +101,8 @@ def test_the_consumer_counts_a_replayed_order_once(service, api, earned, start_r
 
 def test_the_locust_file_runs_cleanly_and_removes_its_experiment(service, api, tmp_path):
     locust = [sys.executable, "-m", "locust", "-f", EXAMPLES / "locustfile.py", "--headless"]
-    run(
-        service.url,
-        *locust,
-        "--host",
-        service.url,
-        "-u",
-        "1",
-        "-t",
-        "2s",
-        "--csv",
-        tmp_path / "run",
-    )
+    options = ["--host", service.url, "--users", "1", "--run-time", "2s", "--csv", tmp_path / "run"]
+    run(service.url, *locust, *options)
     with (tmp_path / "run_stats.csv").open() as file:
         rows = {row["Name"]: row for row in csv.DictReader(file)}
     assert int(rows["/choose"]["Request Count"]) > 0
