@@ -1,4 +1,4 @@
-"""What stays in the sums of arms that the state has forgotten: a few columns, however many go."""
+"""Pools the sums of dropped arms into a few columns, so that memory stays bounded."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from policies.core.problem import Floats, Ints
 from policies.estimators.intervals import ratio
 
 _KEPT_APART = 8
-_FAVOUR = 2.0 ** np.arange(-8.5, 8)
+_POOL_EDGES = 2.0 ** np.arange(-8.5, 8)
 """The edges between pools, in multiples of an arm's even share."""
 
 
@@ -26,6 +26,6 @@ def columns_after(rows: Ints, served: Floats, listed: Floats, controls: Sequence
     dropped = dropped[np.lexsort((-decisions[dropped], ~is_control[dropped]))]
     apart, pooled = np.split(dropped, [_KEPT_APART + is_control[dropped].sum()])
     column[apart] = len(rows) + np.arange(len(apart))
-    pool = _FAVOUR.searchsorted(ratio(decisions, even)[pooled])
+    pool = _POOL_EDGES.searchsorted(ratio(decisions, even)[pooled])
     column[pooled] = len(rows) + len(apart) + np.unique(pool, return_inverse=True)[1]
     return column

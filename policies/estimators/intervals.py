@@ -1,6 +1,7 @@
-"""Means of rewards rescaled to [0, 1], and how far they may be from the truth."""
+"""Means of rewards rescaled to [0, 1], and their confidence intervals."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -15,7 +16,7 @@ _BORROWED_EVENTS = 10.0
 
 @dataclass(frozen=True)
 class RewardSums:
-    """Sums over observations. The arrays share a shape whose last axis is the arm."""
+    """The count, sum and sum of squares of some rewards. The last axis is the arm."""
 
     count: Floats
     total: Floats
@@ -44,9 +45,9 @@ class RewardSums:
     def dispersion(self) -> Floats:
         """Each arm's variance as a share of mean x (1 - mean), the most that it could be.
 
-        It is 1 for clicks, and small for amounts that use little of their range. Amounts are
-        skewed, so a few of them understate the variance: an arm borrows from the others, and the
-        result is raised by a margin that fades with the number of sizeable rewards seen.
+        It is 1 for clicks, and small for amounts that use little of their range. A few skewed
+        amounts understate the variance. So each arm's figure is blended with the pooled one, and
+        raised by a margin that shrinks as more sizeable rewards are seen.
         """
         mean = self.mean
         widest = self.total * (1 - mean)
@@ -65,8 +66,8 @@ class RewardSums:
 
 def mean_interval(count: Floats, total: Floats, squares: Floats, low: float, high: float) -> Floats:
     """(K, 2): a 95% interval for each arm's mean. An arm without data gets the whole range."""
-    tally = RewardSums(count, total, squares).rescaled(low, high)
-    bounds = np.column_stack(score_bounds(tally.mean, np.maximum(count, 0) / tally.dispersion()))
+    sums = RewardSums(count, total, squares).rescaled(low, high)
+    bounds = np.column_stack(score_bounds(sums.mean, np.maximum(count, 0) / sums.dispersion()))
     interval: Floats = low + (high - low) * bounds.clip(0, 1)
     return interval
 
@@ -79,6 +80,11 @@ def score_bounds(mean: Floats, count: Floats, z: Floats | float = Z) -> tuple[Fl
     return (centre - reach) / (count + square), (centre + reach) / (count + square)
 
 
+def simultaneous_z(intervals: int) -> float:
+    """The normal quantile at which so many intervals all hold with 95% (Bonferroni)."""
+    return NormalDist().inv_cdf(1 - 0.025 / max(intervals, 1))
+
+
 def ratio(top: Floats, bottom: Floats) -> Floats:
-    """top / bottom, or zero where nothing is left of the bottom but rounding."""
+    """top / bottom, or zero where the bottom is zero apart from rounding."""
     return top / np.where(bottom > 1e-30, bottom, np.inf)

@@ -9,17 +9,17 @@ import numpy as np
 from policies.estimators.intervals import RewardSums, Z, ratio, score_bounds
 from policies.estimators.model.allowances import step_variance, switch_excess, without_handovers
 from policies.estimators.model.arm_model import ArmModel
-from policies.estimators.period_data import PeriodData
+from policies.estimators.period_data import HOLDOUT, POLICY, PeriodData
 
 Method = Literal["exact", "holdout", "model", "bounds"]
 
 _BIAS = 1.0
-"""In standard errors: the most by which the mean of an arm is too low: see `ArmModel.steered`."""
+"""The most by which an arm's mean is too low, in standard errors. See `share_variation`."""
 
 
 @dataclass(frozen=True)
 class Lift:
-    """In the caller's units, or money. Positive is good: for costs it is the saving."""
+    """A gain over a baseline, in the caller's units or money. For costs it is the saving."""
 
     against: int | None
     """The control's row, or None for an even split."""
@@ -30,7 +30,7 @@ class Lift:
     baseline: float
     """What a decision would have earned, or cost, without the policy."""
     method: Method
-    slack: tuple[float, float] = (0.0, 0.0)
+    allowance: tuple[float, float] = (0.0, 0.0)
     """How much of each side of the interval allows for bias, and not for chance."""
 
     @property
@@ -47,8 +47,8 @@ class Lift:
 
 
 def exact_lift(data: PeriodData) -> Lift | None:
-    """Under full feedback: what was realised."""
-    control = data.setting.control
+    """The realised gain, when feedback has every arm's reward."""
+    control = data.settings.control
     if control is None:
         decisions, forgone = data.group_sums("full").sum(), data.sums("even_advantage").sum()
     else:
@@ -64,39 +64,41 @@ def exact_lift(data: PeriodData) -> Lift | None:
 
 def holdout_lift(data: PeriodData) -> Lift | None:
     """The policy's traffic against the holdout's. It is randomised, and so needs no model."""
-    groups = data.groups.over_periods()
-    seen = RewardSums(groups.count[1:], groups.total[1:], groups.square[1:])
+    groups, sides = data.groups.over_periods(), [POLICY, HOLDOUT]
+    seen = RewardSums(groups.count[sides], groups.total[sides], groups.square[sides])
     if seen.count.min() < 1:
         return None
-    offset, slope = data.worth(np.append(data.margins, data.margins_now))
+    offset, slope = data.value_scale(np.append(data.margins, data.margins_now))
     ends = data.sign * np.array([offset, offset + slope])
     low, high = float(ends.min()), float(ends.max())
     high = high if high > low else low + 1
     seen = seen.rescaled(low, high)
-    mean = seen.mean
+    policy, holdout = mean = seen.mean
     floor, ceiling = score_bounds(mean, seen.count / seen.dispersion())
-    fall, rise = mean - floor, ceiling - mean
-    reach = [hypot(fall[0], rise[1]), hypot(rise[0], fall[1])][:: int(data.sign)]
-    gain, span = float(data.sign * (mean[0] - mean[1])), high - low
+    (policy_fall, holdout_fall), (policy_rise, holdout_rise) = mean - floor, ceiling - mean
+    below, above = hypot(policy_fall, holdout_rise), hypot(policy_rise, holdout_fall)
+    if data.settings.minimize:
+        below, above = above, below
+    gain, span = float(data.sign * (policy - holdout)), high - low
     return Lift(
-        data.setting.control,
+        data.settings.control,
         gain * span,
-        ((gain - reach[0]) * span, (gain + reach[1]) * span),
-        float(data.group_sums("served")[:, 1].sum()),
-        float(low + span * mean[1]),
+        ((gain - below) * span, (gain + above) * span),
+        float(data.group_sums("served")[:, POLICY].sum()),
+        float(low + span * holdout),
         "holdout",
     )
 
 
-def modelled_lift(arms: ArmModel) -> Lift | None:
-    """From the arms' means: what was served, less what the baseline would have served."""
-    data, control = arms.data, arms.data.setting.control
-    served, instead = arms.served, arms.even
+def modelled_lift(model: ArmModel) -> Lift | None:
+    """The modelled value of what was served, less that of what the baseline would have served."""
+    data, control = model.data, model.data.settings.control
+    served, instead = model.served, model.even
     if control is not None:
         if not data.top.count[:, control].any():
             return None
         instead = np.zeros(served.shape)
-        instead[:, control] = arms.offered[:, control]
+        instead[:, control] = model.offered[:, control]
         own = served[:, control, None]
         served = served * ratio(instead[:, control, None] - own, data.traffic - own)
         served[:, control] = own[:, 0]
@@ -104,36 +106,37 @@ def modelled_lift(arms: ArmModel) -> Lift | None:
     if not decisions:
         return None
     extra = served - instead
-    wary = without_handovers(arms)
-    fall, rise = wary.errors(Z)
-    falls, rises = arms.by_regime(extra * fall), arms.by_regime(extra * rise)
-    moved = sum(np.square(arms.by_regime(extra * stray)).sum() for stray in wary.strays)
-    # An even split of a few decisions matches the baseline by chance, so one is taken to differ.
-    stand_in = decisions / max(float(data.top.count.sum()), 1.0) * arms.reward_size
-    strays = Z**2 * (moved + step_variance(arms, extra)) + stand_in**2
-    below = sqrt(np.square(np.maximum(falls, -rises)).sum() + strays)
-    above = sqrt(np.square(np.maximum(rises, -falls)).sum() + strays)
-    # Chance errors cancel between arms, but this one has the same sign for all of them.
+    cautious = without_handovers(model)
+    fall, rise = cautious.errors(Z)
+    falls, rises = model.by_regime(extra * fall), model.by_regime(extra * rise)
+    moved = sum(np.square(model.by_regime(extra * error)).sum() for error in cautious.shift_errors)
+    # A few decisions may match the baseline by chance, so the error is at least one reward.
+    least_error = decisions / max(float(data.top.count.sum()), 1.0) * model.reward_size
+    other_errors = Z**2 * (moved + step_variance(model, extra)) + least_error**2
+    below = sqrt(np.square(np.maximum(falls, -rises)).sum() + other_errors)
+    above = sqrt(np.square(np.maximum(rises, -falls)).sum() + other_errors)
+    # The bias from adaptive sampling has the same sign for all arms, so it does not cancel.
     forgone = instead * (1 - ratio(served, data.traffic))
-    bias = _BIAS / Z * float((arms.by_regime(forgone * (fall + rise) / 2) * arms.steered).sum())
-    doubt = 0.0
-    if arms.doubt is not None:
-        doubt, better = (instead * arms.doubt).sum(axis=(1, 2)).tolist()
+    half_widths = model.by_regime(forgone * (fall + rise) / 2)
+    bias = _BIAS / Z * float((half_widths * model.share_variation).sum())
+    upside = 0.0
+    if model.unsupported is not None:
+        upside, better = (instead * model.unsupported).sum(axis=(1, 2)).tolist()
         bias += better
-    method: Method = "bounds" if doubt > above else "model"
-    if len(arms.regimes) > 1 and not data.setting.contextual:
-        doubt += float((forgone * switch_excess(wary)).sum())
-    plain = float((extra * arms.value).sum())
-    gain = min(max(float((extra * arms.without_luck).sum()), plain - bias), plain)
-    # The estimate uses all the data. The interval also holds if the handovers misled it.
-    misled = float((extra * wary.value).sum()) - plain
-    bias, doubt = bias + max(-misled, 0.0), doubt + max(misled, 0.0)
+    method: Method = "bounds" if upside > above else "model"
+    if len(model.regimes) > 1 and not data.settings.contextual:
+        upside += float((forgone * switch_excess(cautious)).sum())
+    plain = float((extra * model.value).sum())
+    gain = min(max(float((extra * model.shrunk_value).sum()), plain - bias), plain)
+    # The estimate uses all the data. The interval also covers the fit without the handovers.
+    misled = float((extra * cautious.value).sum()) - plain
+    bias, upside = bias + max(-misled, 0.0), upside + max(misled, 0.0)
     return Lift(
         control,
         gain / decisions,
-        ((plain - bias - below) / decisions, (plain + doubt + above) / decisions),
+        ((plain - bias - below) / decisions, (plain + upside + above) / decisions),
         decisions,
-        data.sign * (float((served * arms.value).sum()) - gain) / decisions,
+        data.sign * (float((served * model.value).sum()) - gain) / decisions,
         method,
-        ((gain - plain + bias) / decisions, (plain - gain + doubt) / decisions),
+        ((gain - plain + bias) / decisions, (plain - gain + upside) / decisions),
     )

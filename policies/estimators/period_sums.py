@@ -7,28 +7,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policies.core.problem import Bools, Floats, Ints
-from policies.estimators import lifetime_lift
 from policies.estimators.dropped_arms import columns_after
+from policies.estimators.lifetime_lift import lifts_by_baseline, lifts_from_rows, lifts_to_rows
 from policies.estimators.means import LearnedMeans
-from policies.estimators.model.arm_model import fit_arm_model
-from policies.estimators.period_data import GROUPS, PeriodData
+from policies.estimators.period_data import GROUPS, POLICY, PeriodData
 from policies.estimators.periods import Stage, Stages, most_stages, period_starts
 from policies.estimators.report import Report
 from policies.estimators.settings import ReportSettings
 from policies.learning.events import Changes
 
 _RAREST = 1e-6
-"""A smaller probability is weighted as this one, so that squared weights can be taken back."""
+"""Smaller probabilities are raised to this, so that subtracting a squared weight is accurate."""
 
 Maturity = Callable[[Floats, Floats], Floats]
-"""From each period's first and last decision times, the (P, K) weights with which a decision that
-is still silent counts as its default."""
+"""Takes each period's first and last decision times. Returns the (P, K) weights with which an
+unanswered decision counts as the default reward."""
 
 
 class PeriodSums:
-    """A sum that has only ever been zero is not stored, so unused features cost nothing.
+    """The stored sums of one experiment. `policies.estimators.period_data` lists them.
 
-    `policies.estimators.period_data` says what each sum means.
+    A sum that has only ever been zero is not stored, so unused features cost nothing.
     """
 
     def __init__(self, arms: int) -> None:
@@ -39,51 +38,49 @@ class PeriodSums:
         self._available: Bools = np.ones(arms, dtype=np.bool_)
         """One for each column: the arms, then those that were dropped."""
         self._recent = np.zeros(arms)
+        """Each arm's decisions, with older ones weighted less."""
         self._by_arm: dict[str, Floats] = {}
         self._by_group: dict[str, Floats] = {}
-        """Three columns: traffic that no holdout stands for, the policy's, the holdout's."""
+        """Its columns are the groups NOT_COMPARED, POLICY and HOLDOUT."""
         self._holdout_since = 0
-        """Earlier decisions are in the first of those. Only format 1 set this."""
+        """Earlier decisions are NOT_COMPARED. Only format 1 set this."""
         self._stages = Stages()
-        self._final = lifetime_lift.lifts_to_rows([])
+        self._final = lifts_to_rows([])
         """The lift of the stages that were closed for lack of room."""
 
     def offer(self, available: Bools) -> None:
-        """Say which arms can be served from now on. Until then, all can."""
+        """Set which arms can be served from now on. At first, all can."""
         self._available = np.pad(available, (0, len(self._available) - len(available)))
 
-    def end_stage(self, setting: ReportSettings, maturity: Maturity) -> None:
-        """Say that the arms, the baseline or the use of context change now, from this setting."""
+    def end_stage(self, settings: ReportSettings, maturity: Maturity) -> None:
+        """Call this with the old settings when the arms, baseline or use of context change."""
         stages = self._stages
-        stages.end(Stage.of(setting), self._decisions)
+        stages.end(Stage.of(settings), self._decisions)
         while len(stages.past) > most_stages(len(self._recent)) and not stages.merge_alike():
-            data = self._data(setting, maturity)
+            data = self._data(settings, maturity)
             oldest = self._starts[self._used] < stages.oldest_measured_end
-            lifts = lifetime_lift.lifts_by_baseline(
-                data.during(oldest, Stage.of(setting)), fit_arm_model
-            )
-            self._final = lifetime_lift.lifts_to_rows(
-                [*lifetime_lift.lifts_from_rows(self._final), *lifts]
-            )
+            lifts = lifts_by_baseline(data.during(oldest, Stage.of(settings)))
+            self._final = lifts_to_rows([*lifts_from_rows(self._final), *lifts])
             stages.close_oldest()
         self._recut()
 
     def add(
         self, changes: Changes, eligible: Bools | None = None, with_control: Bools | bool = True
     ) -> None:
-        """`eligible` is (n, K) or (1, K), and is read for restricted decisions that are counted.
+        """Add new decisions and changes to their rewards.
 
-        Without it, how often each arm was eligible is estimated from the probabilities.
-        `with_control` is false for a decision whose request ruled the control out.
+        `eligible` is (n, K) or (1, K), and is read for restricted decisions. Without it, how often
+        each arm was eligible is estimated from the probabilities. `with_control` is false for a
+        decision whose request ruled the control out.
         """
         if not len(changes.number):
             return
-        self._reach(int(changes.number.max()) + 1)
+        self._grow_to(int(changes.number.max()) + 1)
         period = self._period_of(changes)
         cell = period * len(self._available) + changes.arm
-        # Without the control to be had, the holdout is no baseline, so neither side is compared.
+        # If a request ruled the control out, the holdout is no baseline for it.
         comparable = with_control & (changes.number >= self._holdout_since)
-        group = period * GROUPS + (1 + changes.held_out) * comparable
+        group = period * GROUPS + (POLICY + changes.held_out) * comparable
         outcomes = _outcomes(changes)
         priced = bool((changes.margin != 1).any())
         self._add_to(
@@ -141,7 +138,7 @@ class PeriodSums:
         self._add_to(self._by_group, period * GROUPS, {"full": np.ones(len(period))})
 
     def keep_arms(self, rows: Ints) -> None:
-        """The arms become these old rows; -1 is a new arm. Dropped arms stay in the totals."""
+        """Rearrange the arms: `rows` has each one's old row, or -1. Dropped arms stay in totals."""
         zeros = np.zeros((len(self._starts), len(self._available)))
         served, listed = (self._by_arm.get(name, zeros) for name in ("served", "listed"))
         column = columns_after(rows, served, listed, self._stages.controls)
@@ -156,11 +153,11 @@ class PeriodSums:
         self._recut()
 
     def report(
-        self, setting: ReportSettings, maturity: Maturity, learned: LearnedMeans | None = None
+        self, settings: ReportSettings, maturity: Maturity, learned: LearnedMeans | None = None
     ) -> Report:
-        """The numbers as of now. Later changes to the evidence do not reach the report."""
-        data, recent = self._data(setting, maturity), np.maximum(self._recent, 0)
-        final = lifetime_lift.lifts_from_rows(self._final)
+        """The figures as of now. Later changes to the sums do not affect the report."""
+        data, recent = self._data(settings, maturity), np.maximum(self._recent, 0)
+        final = lifts_from_rows(self._final)
         return Report(data, self._last[self._used], recent, final, learned)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -193,15 +190,15 @@ class PeriodSums:
     def _used(self) -> Ints:
         return np.flatnonzero(self._last >= self._first)
 
-    def _data(self, setting: ReportSettings, maturity: Maturity) -> PeriodData:
+    def _data(self, settings: ReportSettings, maturity: Maturity) -> PeriodData:
         used = self._used
         matured = np.ones((len(used), len(self._available)))
         if len(used):
             matured[:, : len(self._recent)] = maturity(self._first[used], self._last[used])
         by_arm = {name: sums.take(used, axis=0) for name, sums in self._by_arm.items()}
         by_group = {name: sums.take(used, axis=0) for name, sums in self._by_group.items()}
-        stages = self._stages.at(self._starts[used], Stage.of(setting))
-        return PeriodData(setting, by_arm, by_group, matured, stages)
+        stages = self._stages.at(self._starts[used], Stage.of(settings))
+        return PeriodData(settings, by_arm, by_group, matured, stages)
 
     def _period_of(self, changes: Changes) -> Ints:
         return self._starts.searchsorted(changes.number, side="right") - 1
@@ -240,14 +237,14 @@ class PeriodSums:
     def _recency(self, number: Ints | int) -> Floats:
         """The log of a decision's weight in the recent shares.
 
-        It reaches back about an eighth of the history, and at most a set number of decisions.
+        Those cover about the last eighth of the history, and at most a set number of decisions.
         """
         furthest = max(1000, 10 * len(self._recent))
         young = np.minimum(number, 8 * furthest)
         weight: Floats = 8 * np.log(young + 200) + (number - young) / furthest
         return weight
 
-    def _reach(self, decisions: int) -> None:
+    def _grow_to(self, decisions: int) -> None:
         if decisions <= self._decisions:
             return
         self._recent *= np.exp(self._recency(self._decisions) - self._recency(decisions))

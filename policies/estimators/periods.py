@@ -17,59 +17,61 @@ EVEN_SPLIT, UNAVAILABLE = -1, -2
 NEARLY_ALL = 0.98
 """Where a period does span a change, an arm must have been listed for this share of it."""
 
-_SHORTEST = 32
-_MOST = 30
-_STAGES = 3, 24
-"""The fewest and the most that are kept apart. Each adds a period."""
-_CELLS = 12_000
+_SHORTEST_PERIOD = 32
+_MOST_PERIODS = 30
+_FEWEST_STAGES, _MOST_STAGES = 3, 24
+_MOST_CELLS = 12_000
 """Periods times arms, which bounds memory."""
 
 
 def period_starts(decisions: int, arms: int) -> tuple[Ints, int]:
-    """The first decision of each period, and the count up to which these periods serve.
+    """The first decision of each period, and the count of decisions at which to cut again.
 
     Periods are equally long, except that the first is halved a few times over, because that is
     where a policy changes fastest. Lengths are powers of two, so later cuts only merge periods.
     """
     most = _most_periods(arms)
     halvings = most // 5
-    length = _SHORTEST
+    length = _SHORTEST_PERIOD
     while length * (most - halvings) < decisions:
         length *= 2
     early = length >> np.arange(1, halvings + 1)
     even = np.arange(0, max(decisions, 1), length)
-    return np.union1d(even, early[early >= _SHORTEST]), len(even) * length
+    return np.union1d(even, early[early >= _SHORTEST_PERIOD]), len(even) * length
 
 
 def most_stages(arms: int) -> int:
-    return min(max(_most_periods(arms), _STAGES[0]), _STAGES[1])
+    """How many past stages are kept apart. Each adds a period."""
+    return min(max(_most_periods(arms), _FEWEST_STAGES), _MOST_STAGES)
 
 
 def _most_periods(arms: int) -> int:
-    return max(1, min(_MOST, _CELLS // max(arms, 1)))
+    return max(1, min(_MOST_PERIODS, _MOST_CELLS // max(arms, 1)))
 
 
 class Stage(NamedTuple):
+    """How lift is measured during a stage: the control's column, the holdout and the context."""
+
     control: int
     holdout: float
     contextual: bool
 
     @classmethod
-    def of(cls, setting: ReportSettings) -> "Stage":
-        control = setting.control
-        if control is None or not setting.available[control]:
+    def of(cls, settings: ReportSettings) -> "Stage":
+        control = settings.control
+        if control is None or not settings.available[control]:
             control = EVEN_SPLIT if control is None else UNAVAILABLE
-        return cls(control, setting.holdout, setting.contextual)
+        return cls(control, settings.holdout, settings.contextual)
 
 
 class Stages:
-    """Those that have ended. The present one is described by the `ReportSettings`."""
+    """The stages that have ended. `ReportSettings` describes the present one."""
 
     def __init__(self, rows: Floats | None = None) -> None:
         table = [] if rows is None else rows.tolist()
-        self.ends = [int(row[0]) for row in table]
+        self.ends = [int(end) for end, *_ in table]
         """The number of the first decision after each."""
-        self.past = [Stage(int(row[1]), row[2], bool(row[3])) for row in table]
+        self.past = [Stage(int(arm), holdout, bool(context)) for _, arm, holdout, context in table]
 
     def rows(self) -> Floats:
         rows = [(end, *stage) for end, stage in zip(self.ends, self.past, strict=True)]
@@ -81,7 +83,7 @@ class Stages:
             self.past.append(stage)
 
     def at(self, starts: Ints, present: Stage) -> list[Stage]:
-        """Of the periods that start at these decisions."""
+        """The stage of each period, given the periods' first decisions."""
         stages = [*self.past, present]
         return [stages[each] for each in np.searchsorted(self.ends, starts, side="right")]
 
@@ -94,7 +96,7 @@ class Stages:
         return False
 
     def close_oldest(self) -> None:
-        """Join the oldest stage with a baseline to those before it, of which lift is not asked."""
+        """Stop measuring the oldest stage that has a baseline, and join it to any before it."""
         index = int(self.past[0].control == UNAVAILABLE)
         self.past[index] = self.past[index]._replace(control=UNAVAILABLE)
         del self.ends[:index], self.past[:index]

@@ -9,7 +9,7 @@ import numpy as np
 
 from policies.core.problem import Floats
 from policies.estimators.intervals import TINY, ratio
-from policies.estimators.lifetime_lift import lifts_by_baseline, measured_like_latest, summed
+from policies.estimators.lifetime_lift import lifts_by_baseline, measured_like_latest, sum_lifts
 from policies.estimators.lift import Lift
 from policies.estimators.means import (
     ArmMeans,
@@ -28,7 +28,7 @@ _DIGITS = 9
 
 @dataclass(frozen=True)
 class CumulativeRegret:
-    """In the caller's units, or money."""
+    """The loss so far against the best single arm, in the caller's units or money."""
 
     value: float
     interval: tuple[float, float]
@@ -37,21 +37,19 @@ class CumulativeRegret:
 
 @dataclass(frozen=True)
 class Timeline:
-    """One row for each period, as of its end."""
+    """An experiment's history, with a row for each period. Decisions and regret are cumulative."""
 
     time: Floats
     decisions: Floats
-    """So far."""
     shares: Floats
-    """(P, K): of the period's own traffic."""
+    """(P, K): each arm's share of the period's traffic."""
     regret: Floats
-    """So far."""
     regret_interval: Floats
     """(P, 2)"""
 
 
 class Report:
-    """Each number is worked out when it is first asked for."""
+    """One experiment's figures as of one moment. Each is worked out when it is first read."""
 
     def __init__(
         self,
@@ -66,31 +64,31 @@ class Report:
 
     @cached_property
     def share(self) -> Floats:
-        """(K,): of the recent traffic of the arms that can still be served."""
-        recent = self._recent * self._data.setting.available
+        """(K,): each arm's share of the recent traffic of the arms that can still be served."""
+        recent = self._recent * self._data.settings.available
         return ratio(recent, recent.sum()).round(_DIGITS)
 
     @cached_property
     def rates(self) -> ArmMeans:
         """What each arm would earn on the same traffic."""
         data, nothing = self._data, np.zeros(len(self._recent))
-        if self._arms is None or not (rivals := contenders(data)).any():
+        if self._model is None or not (rivals := contenders(data)).any():
             return ArmMeans(nothing, nothing)
-        found = [standardized(self._arms, rivals)]
+        found = [standardized(self._model, rivals)]
         if self._learned and (modelled := from_context_model(data, self._learned)):
             found.append(modelled)
         return max(found, key=lambda rates: float(np.log1p(rates.count[rivals]).sum()))
 
     @cached_property
     def means(self) -> Floats:
-        """(K,): those of `rates`; or the arms' own, which are surer, if the traffic seems alike."""
+        """(K,): the means of `rates`, or the more precise observed ones if traffic seems alike."""
         data, rates = self._data, self.rates
         if self._learned:
             own = self._learned.observed()
         else:
             seen, arms = data.top.over_periods(), len(rates.mean)
             own = ArmMeans(seen.mean[:arms], (seen.count / data.dispersion)[:arms])
-        regimes = self._arms.regimes if self._arms else []
+        regimes = self._model.regimes if self._model else []
         steady = len(regimes) == 1 and regimes[0].steady and not data.contextual.any()
         alike = steady and agree(rates, own)
         return np.where(alike | (rates.count == 0), own.mean, rates.mean)
@@ -101,28 +99,28 @@ class Report:
 
     @cached_property
     def winner(self) -> int | None:
-        return winner(self._arms) if self._arms else None
+        return winner(self._model) if self._model else None
 
     @cached_property
     def regret(self) -> CumulativeRegret:
         latest = self._regrets[:, -1].tolist() if len(self._times) else (0.0, 0.0, 0.0)
         value, low, high = self._tidy(*latest, decisions=self._data.traffic.sum())
         return CumulativeRegret(
-            value, (low, high), "exact" if self._data.fully_seen else "estimated"
+            value, (low, high), "exact" if self._data.full_feedback else "estimated"
         )
 
     @cached_property
     def lifts(self) -> list[Lift]:
-        """Against each baseline that there has been, the latest last."""
+        """One lift for each baseline that there has been, the latest last."""
 
-        def compare(part: PeriodData) -> ArmModel | None:
-            return self._arms if part is self._data else fit_arm_model(part)
+        def fit(part: PeriodData) -> ArmModel | None:
+            return self._model if part is self._data else fit_arm_model(part)
 
-        return [*self._final, *lifts_by_baseline(self._data, compare)]
+        return [*self._final, *lifts_by_baseline(self._data, fit)]
 
     @cached_property
     def lift(self) -> Lift | None:
-        """Over all the decisions that were measured in the same way as the latest."""
+        """The lift over all the decisions that were measured in the same way as the latest."""
         return self._tidy_lift(measured_like_latest(self.lifts))
 
     @cached_property
@@ -134,14 +132,13 @@ class Report:
         served = self._data.served + self._data.sums("lower_served")
         traffic = served.sum(axis=1, keepdims=True)
         shares = ratio(served[:, : len(self._recent)], traffic)
-        return Timeline(
-            self._times, traffic.cumsum(), shares, self._regrets[0], self._regrets[1:].T
-        )
+        regret, *bounds = self._regrets
+        return Timeline(self._times, traffic.cumsum(), shares, regret, np.column_stack(bounds))
 
     def _tidy_lift(self, parts: list[Lift]) -> Lift | None:
         if not parts:
             return None
-        lift = summed(parts)
+        lift = sum_lifts(parts)
         gain, low, high, baseline = self._tidy(lift.per_decision, *lift.interval, lift.baseline)
         return replace(
             lift,
@@ -152,39 +149,37 @@ class Report:
         )
 
     def _tidy(self, *figures: float, decisions: float = 1.0) -> list[float]:
-        """Without rounding noise, which differs between workers that summed in other batches."""
-        setting = self._data.setting
-        margin = 1.0 if setting.margins is None else np.abs(setting.margins).max()
-        noise = TINY * 10 * (setting.high - setting.low) * margin * decisions
+        """Removes rounding noise, which differs between workers that summed in other batches."""
+        settings = self._data.settings
+        margin = 1.0 if settings.margins is None else np.abs(settings.margins).max()
+        noise = TINY * 10 * (settings.high - settings.low) * margin * decisions
         return [float(f"{each:.{_DIGITS}g}") if abs(each) > noise else 0.0 for each in figures]
 
     @cached_property
-    def _arms(self) -> ArmModel | None:
+    def _model(self) -> ArmModel | None:
         return fit_arm_model(self._data)
 
     @cached_property
     def _regrets(self) -> Floats:
-        if self._data.fully_seen:
+        if self._data.full_feedback:
             return np.tile(exact_regret(self._data), (3, 1))
-        if self._arms is not None:
-            return estimated_regret(self._arms)
+        if self._model is not None:
+            return estimated_regret(self._model)
         # With nothing observed, any decision may have lost the whole range.
-        offset, slope = self._data.worth(self._data.margins_now)
+        offset, slope = self._data.value_scale(self._data.margins_now)
         most = np.ptp([offset, offset + slope]) * self._data.traffic.cumsum()
         return np.array([0 * most, 0 * most, most])
 
 
 def total_lift(reports: Iterable[Report]) -> Lift | None:
     lifts = [report.whole_lift for report in reports if report.whole_lift]
-    return summed(lifts) if lifts else None
+    return sum_lifts(lifts) if lifts else None
 
 
 def total_regret(reports: Iterable[Report]) -> CumulativeRegret:
-    """The bounds are added: the errors of a maximum lean one way, and do not cancel."""
+    """The bounds are added, because the errors of a maximum share a sign and do not cancel."""
     regrets = [report.regret for report in reports]
     exact = bool(regrets) and all(regret.kind == "exact" for regret in regrets)
-    return CumulativeRegret(
-        sum(regret.value for regret in regrets),
-        (sum(regret.interval[0] for regret in regrets), sum(r.interval[1] for r in regrets)),
-        "exact" if exact else "estimated",
-    )
+    value = sum(regret.value for regret in regrets)
+    low, high = (sum(regret.interval[side] for regret in regrets) for side in (0, 1))
+    return CumulativeRegret(value, (low, high), "exact" if exact else "estimated")

@@ -1,4 +1,4 @@
-"""What the estimators are told about an experiment's traffic. Rewards are in the caller's units."""
+"""What the estimators are told of an experiment's definition."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from policies.core.problem import Bools, Floats
 
 @dataclass(frozen=True)
 class ReportSettings:
-    """What a report needs to know of the experiment as it is defined now."""
+    """The parts of the definition that a report needs, as they are now."""
 
     low: float
     high: float
@@ -16,8 +16,8 @@ class ReportSettings:
     """(K,): listed and not paused."""
     listed: Bools
     margins: Floats | None
-    """(K,), with prices."""
+    """(K,): price less unit cost. None without prices."""
     control: int | None
     holdout: float
     contextual: bool = False
-    """Whether the policy sees contexts, and so serves each arm to a crowd of its own."""
+    """Whether the policy sees contexts, so that each arm gets different visitors."""

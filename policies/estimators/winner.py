@@ -1,4 +1,4 @@
-"""Which arm is best: how probable it is for each, and whether one is shown to be."""
+"""Each arm's probability of being best, and the sequential test that names a winner."""
 
 from math import log
 
@@ -15,27 +15,27 @@ from policies.estimators.population import posterior
 
 _FALSE_WINNERS = 0.05
 _BETS = 3 * 0.5 ** np.arange(10.0)[:, None, None]
-"""For clicks these are log odds ratios. Small bets find small gaps."""
+"""The sizes of the test's bets; for clicks, log odds ratios. Small bets find small gaps."""
 _GRID = np.linspace(-4.0, 4.0, 41)
 
 
 def contenders(data: PeriodData) -> Bools:
-    """(K,). A pause does not make an arm worse, so a paused one counts if it was ever served."""
-    setting = data.setting
-    served = data.served[:, : len(setting.listed)].any(axis=0)
-    contending: Bools = setting.available | (setting.listed & served)
+    """(K,): the arms that can win. A paused one can, if it was ever served."""
+    settings = data.settings
+    served = data.served[:, : len(settings.listed)].any(axis=0)
+    contending: Bools = settings.available | (settings.listed & served)
     return contending
 
 
 def probability_best(data: PeriodData, rates: ArmMeans) -> Floats:
-    """(K,): by today's margins. NaN for an arm that is no contender, and if nothing is known."""
+    """(K,), at today's margins. NaN for an arm that is no contender, and if nothing is known."""
     from scipy.special import log_ndtr
 
     rows, chances = np.flatnonzero(contenders(data)), np.full(len(rates.mean), np.nan)
     mean, count = rates.mean[rows], rates.count[rows]
     if not count.any():
         return chances
-    centre, spread = posterior(mean, count, *data.worth(data.margins_now[rows]), 1.0)
+    centre, spread = posterior(mean, count, *data.value_scale(data.margins_now[rows]), 1.0)
     floor, ceiling = (centre - 4 * spread).max(), (centre + 6 * spread).max()
     leaders = np.argsort(spread - centre)[:3, None]
     grid = np.union1d(np.linspace(floor, ceiling, 40), centre[leaders] + spread[leaders] * _GRID)
@@ -49,22 +49,22 @@ def probability_best(data: PeriodData, rates: ArmMeans) -> Floats:
     return chances
 
 
-def winner(arms: ArmModel) -> int | None:
+def winner(model: ArmModel) -> int | None:
     """The arm shown to be better than every other contender, however often one looks."""
-    data = arms.data
+    data = model.data
     rows = np.flatnonzero(contenders(data))
     if len(rows) < 2:
         return None
     mean, count = data.side_by_side
-    # Where periods have merged across a change of arms, some saw only a part of the traffic.
+    # Where periods have merged across a change of arms, some arms saw only part of the traffic.
     count = count * (data.sums("listed") >= NEARLY_ALL * data.traffic)
     columns, periods = data.served.shape[1], slice(None)
-    if len(arms.regimes) > 1:
-        periods = since_arms_moved(arms.mean[:, :columns], arms.count[:, :columns])
+    if len(model.regimes) > 1:
+        periods = since_arms_moved(model.mean[:, :columns], model.count[:, :columns])
     mean, count = mean[periods, rows], count[periods, rows]
-    offset, slope = data.worth(data.margins_now[rows])
+    offset, slope = data.value_scale(data.margins_now[rows])
     leader = _leader(offset + slope * mean, count)
-    evidence = _evidence(mean, count, offset, slope, data.dispersion[rows], leader)
+    evidence = _log_e_values(mean, count, offset, slope, data.dispersion[rows], leader)
     evidence[leader] = np.inf
     return int(rows[leader]) if evidence.min() > log(len(rows) / _FALSE_WINNERS) else None
 
@@ -81,14 +81,15 @@ def _leader(value: Floats, count: Floats) -> int:
         leader = int(np.where(rivals, ahead, 0.0).argmax())
 
 
-def _evidence(
+def _log_e_values(
     mean: Floats, count: Floats, offset: Floats, slope: Floats, dispersion: Floats, leader: int
 ) -> Floats:
     """(K,): the log of an e-value against "this arm is as good as the leader".
 
     The lead is summed over periods as in the Mantel-Haenszel test, so a moving base rate cancels.
-    The e-value is a mixture of exponential bets on it, each charged what it would return under a
-    tie. For that a reward is taken as all or nothing, with its own mean and variance.
+    The e-value is a mixture of exponential bets on the lead, each divided by its expected return
+    under a tie. For that return, a reward is modelled as all or nothing, with its mean and
+    variance.
     """
     value, pair = offset + slope * mean, [leader]
     both = count[:, pair] + count

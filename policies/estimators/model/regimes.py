@@ -12,30 +12,30 @@ import numpy as np
 
 from policies.core.problem import Floats
 from policies.estimators.intervals import TINY, ratio
-from policies.estimators.model.residuals import Move, Residuals
+from policies.estimators.model.residuals import Residuals, Shift
 
 
 @dataclass(frozen=True)
 class Regime:
-    """A run of periods in which the arms kept their proportions. Rewards are in [0, 1]."""
+    """A stretch of periods in which the arms kept their proportions. Rewards are in [0, 1]."""
 
     periods: slice
     mean: Floats
-    """(C,): as observed. An arm that was not observed has the mean of the typical arm."""
+    """(C,): the observed mean. An arm that was not observed gets the average of the others."""
     count: Floats
-    """(C,): how many clicks-or-nots, seen side by side with other arms, that mean is worth."""
+    """(C,): the effective sample size, in Bernoulli trials, of the arm's gap to the others."""
     level: Floats
     """(periods, C): each period's level, over the average level at which the arm was seen."""
-    moves: list[Move]
+    shifts: list[Shift]
     """Smaller ways in which the arms may have moved against each other."""
     overlap: float
-    """How many observations had one of another arm in the same period to be set against."""
+    """How many observations can be paired with one of another arm in the same period."""
     steady: bool
     """Whether the level moved by no more than chance."""
 
 
 def regimes_of(mean: Floats, count: Floats, rows: slice | None = None) -> list[Regime]:
-    """From (P, C) means in [0, 1] and their counts, divided by the dispersion."""
+    """Cuts (P, C) means in [0, 1], with their effective sample sizes, into regimes."""
     rows = rows or slice(0, len(count))
     fit = LevelFit(mean, count, rows)
     if cut := fit.residuals.cut():
@@ -47,16 +47,16 @@ def regimes_of(mean: Floats, count: Floats, rows: slice | None = None) -> list[R
 
 
 def since_arms_moved(mean: Floats, count: Floats) -> slice:
-    """The periods of the last regime, going only by those in which arms ran side by side.
+    """The periods of the last regime, judged only by periods in which several arms ran.
 
-    A move of an arm that ran alone may have been the level's, and does not undo a comparison.
+    When an arm runs alone, a change in it cannot be told from a change in the level.
     """
     together = np.count_nonzero(count, axis=1, keepdims=True) > 1
     return regimes_of(mean, count * together)[-1].periods
 
 
 class LevelFit:
-    """Levels and factors for some rows of the (P, C) means and counts."""
+    """A fit of mean = the period's level x the arm's factor, to some rows of (P, C) means."""
 
     def __init__(self, mean: Floats, count: Floats, rows: slice) -> None:
         total, count = mean[rows] * count[rows], count[rows]
@@ -71,17 +71,16 @@ class LevelFit:
         self.residuals = Residuals(total, count, np.minimum(level * mean, 1.0), levels)
 
     def regime(self) -> Regime:
-        # The count that gives the right variance to the gap between an arm and the others.
         seen = self._seen
         overlap, others = self.residuals.shared.sum(axis=0), seen.sum() - seen
-        worth = overlap * others / np.maximum(others - overlap, TINY)
-        worth = np.where(others > TINY, np.minimum(worth, seen), seen)
-        moves, steady = self.residuals.moves(), self.residuals.level_moves is None
-        return Regime(self._rows, self._mean, worth, self._level, moves, overlap.sum() / 2, steady)
+        count = overlap * others / np.maximum(others - overlap, TINY)
+        count = np.where(others > TINY, np.minimum(count, seen), seen)
+        shifts, steady = self.residuals.shifts(), self.residuals.level_moves is None
+        return Regime(self._rows, self._mean, count, self._level, shifts, overlap.sum() / 2, steady)
 
 
 def _levels(by_period: Floats, by_arm: Floats, count: Floats) -> Floats:
-    """Fit levels and factors in turn. One imagined event keeps a quiet period's level near 1."""
+    """Fits levels and factors in turn. One pseudo-event keeps a quiet period's level near 1."""
     levels = np.ones(len(count))
     by_period = by_period + 1
     for _ in range(50):

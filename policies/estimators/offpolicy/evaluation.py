@@ -1,4 +1,4 @@
-"""Inverse propensity, self-normalised and doubly robust estimates, and whether to believe them."""
+"""Inverse propensity, self-normalised and doubly robust estimates, and how well they hold."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _BLOCK_CELLS = 2_000_000
 
 @dataclass(frozen=True)
 class Estimate:
-    """Per decision, in the caller's units or money, with a 95% interval."""
+    """A value per decision, in the caller's units or money, with a 95% interval."""
 
     value: float
     interval: tuple[float, float]
@@ -32,7 +32,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """An estimate that the log cannot support is None."""
+    """What a target would have earned. An estimate that the log cannot support is None."""
 
     support: Support
     effective_sample_size: float
@@ -72,7 +72,7 @@ def evaluate(
 
 
 def _blocks(decisions: int, arms: int) -> Iterator[slice]:
-    """Single decisions at first, then 1% more at a time: a replayed policy learns after each."""
+    """Single decisions at first, then 1% more at a time. A replayed policy learns after each."""
     start = 0
     while start < decisions:
         stop = min(start + 1 + min(start // 100, _BLOCK_CELLS // arms), decisions)
@@ -125,13 +125,13 @@ def _judge(
 
 
 def _errors_by_arm(log: Log) -> Floats:
-    """(K, 2): how far the model may be off where the log never went, below and above."""
+    """(K, 2): how far below and above the model may be for choices that the log lacks."""
     arms = log.by_arm
     means = np.where(arms.count > 0, ratio(arms.total, arms.count), log.earned.mean())
     return np.abs(mean_interval(arms.count, arms.total, arms.square, *log.bounds) - means[:, None])
 
 
 def _interval(log: Log, count: float, mean: float, mean_square: float) -> Floats:
-    sums = count * np.array([[1.0], [mean], [mean_square]])
-    interval: Floats = mean_interval(sums[0], sums[1], sums[2], *log.bounds)[0]
+    counts, total, square = count * np.array([[1.0], [mean], [mean_square]])
+    interval: Floats = mean_interval(counts, total, square, *log.bounds)[0]
     return interval

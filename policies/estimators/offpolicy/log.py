@@ -11,7 +11,7 @@ from policies.estimators.intervals import RewardSums
 
 @dataclass(frozen=True)
 class Log:
-    """Arrays are (n,), oldest first. Rewards are in the caller's units."""
+    """Decisions and their rewards, in the caller's units. Arrays are (n,), oldest first."""
 
     problem: Problem
     arm: Ints
@@ -22,7 +22,7 @@ class Log:
     eligible_sets: tuple[Ints | None, ...] = (None,)
     """The distinct sets of eligible arms; None for all of them."""
     eligible_set: Ints | None = None
-    """Each decision's place in `line_ups`."""
+    """Each decision's index in `eligible_sets`."""
     has_zeros: bool = False
     """Whether it is known that some eligible arm at times had no chance."""
 
@@ -44,7 +44,7 @@ class Log:
         return low, high if high > low else low + 1
 
     def at_logged_arm(self, rows: slice, values: Floats) -> Floats:
-        """From (rows, K) or (1, K) values."""
+        """Each row's value for the arm that was served, from (rows, K) or (1, K) values."""
         return np.take_along_axis(values, self.arm[rows, None], axis=1)[:, 0]
 
     def eligible(self, rows: slice) -> Bools:

@@ -1,4 +1,4 @@
-"""The ways of choosing that can be evaluated."""
+"""Targets: the fixed splits and policies that can be evaluated on a log."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from policies.estimators.offpolicy.log import Log
 from policies.learning.learner import Learner
 
 Target = Callable[[slice], Floats]
-"""The (rows, K) or (1, K) probabilities with which it would have chosen. Asked in order."""
+"""Takes rows of the log, in order. Returns its (rows, K) or (1, K) probabilities for them."""
 
 _RARE = 0.05
 
@@ -22,8 +22,7 @@ def fixed_split(log: Log, shares: Floats) -> Target:
     def probabilities(rows: slice) -> Floats:
         eligible = log.eligible(rows)
         wanted = eligible * shares
-        total = wanted.sum(axis=1, keepdims=True)
-        return np.where(total > 0, wanted / np.where(total > 0, total, 1.0), normalized(eligible))
+        return normalized(np.where(wanted.any(axis=1, keepdims=True), wanted, eligible))
 
     return probabilities
 
@@ -31,8 +30,8 @@ def fixed_split(log: Log, shares: Floats) -> Target:
 class Replay:
     """A policy that learns as it goes, from the logged decisions that it could have made itself.
 
-    Rejection sampling picks those, so that the policy sees what it would see if it were live. It
-    is scored on every logged decision, but gets only as far as `decisions` of its own.
+    Rejection sampling picks those, so the policy sees what it would see if it were live. It is
+    scored on every logged decision, but learns from only `decisions` of them.
     """
 
     def __init__(self, log: Log, policy: Policy, rng: np.random.Generator) -> None:
@@ -43,7 +42,7 @@ class Replay:
             raise ValueError(f"{policy.name} needs rewards at the two ends of the range")
         self._log, self._rng = log, rng
         self._learner = Learner(policy, log.problem)
-        # With the very least probability, the sampling would be exact but keep almost nothing.
+        # The minimum would make the sampling exact, but would keep almost no decisions.
         self._pace = float(np.quantile(log.probability, _RARE))
         self.decisions = 0
 

@@ -11,8 +11,8 @@ from tests.policies.estimators.traffic import (
     clicks,
     covers,
     decisions,
-    evidence_of,
     report_of,
+    sums_of,
     take,
 )
 
@@ -45,22 +45,22 @@ def test_batches_and_snapshots_change_nothing():
     for rows in np.split(np.arange(5000), np.sort(rng.integers(5000, size=60))):
         pieces.add(take(traffic, rows))
         pieces = PeriodSums.from_arrays(pieces.arrays())
-    assert_same(pieces, evidence_of(3, traffic))
+    assert_same(pieces, sums_of(3, traffic))
 
 
 def test_late_and_revised_rewards_count_as_prompt_ones():
     traffic = varied(np.random.default_rng(1), 3000, 3)
-    silent = replace(traffic, after=np.full(3000, np.nan))
+    unanswered = replace(traffic, after=np.full(3000, np.nan))
     heard = take(traffic, ~np.isnan(traffic.after))
-    late = evidence_of(3, silent, answers(heard, 2.0), answers(heard, heard.after, before=2.0))
-    assert_same(late, evidence_of(3, traffic))
+    late = sums_of(3, unanswered, answers(heard, 2.0), answers(heard, heard.after, before=2.0))
+    assert_same(late, sums_of(3, traffic))
 
 
 def test_voided_decisions_leave_no_trace_in_the_numbers():
     traffic = clicks(np.random.default_rng(2), [0.5, 0.5], [0.2, 0.4], 1000)
     lost = decisions(np.zeros(20, dtype=int), start=1000, probability=1e-9)
-    found = report_of(evidence_of(2, traffic, lost, replace(lost, counted=-lost.counted)))
-    wanted = report_of(evidence_of(2, traffic))
+    found = report_of(sums_of(2, traffic, lost, replace(lost, counted=-lost.counted)))
+    wanted = report_of(sums_of(2, traffic))
     assert found.regret.interval == pytest.approx(wanted.regret.interval, rel=0.02)
     assert found.share == pytest.approx(wanted.share)
     assert found.winner == wanted.winner == 1
@@ -79,7 +79,7 @@ def test_every_number_is_finite_and_in_order(seed, count, arms, matured, flags):
     minimize, contextual, has_control, has_holdout, priced = flags
     traffic = varied(rng, count, arms)
     report = report_of(
-        evidence_of(arms, traffic if priced else replace(traffic, margin=np.ones(count))),
+        sums_of(arms, traffic if priced else replace(traffic, margin=np.ones(count))),
         matured,
         low=-1.0,
         high=3.0,
@@ -103,7 +103,7 @@ def test_every_number_is_finite_and_in_order(seed, count, arms, matured, flags):
 
 def test_share_follows_recent_traffic():
     arm = np.repeat([0, 1], [5000, 5000])
-    report = report_of(evidence_of(2, decisions(arm)))
+    report = report_of(sums_of(2, decisions(arm)))
     assert report.share == pytest.approx([0, 1], abs=0.01)
     assert report.history.shares[[0, -1]].tolist() == [[1, 0], [0, 1]]
     assert report.history.decisions[-1] == 10_000
@@ -112,10 +112,10 @@ def test_share_follows_recent_traffic():
 
 def test_dropping_and_reordering_arms_keeps_the_totals():
     rates = np.linspace(0.1, 0.6, 14)
-    evidence = evidence_of(14, clicks(np.random.default_rng(3), np.ones(14) / 14, rates, 20_000))
-    before = report_of(evidence)
-    evidence.keep_arms(np.array([13, -1, 0]))
-    after = report_of(evidence)
+    sums = sums_of(14, clicks(np.random.default_rng(3), np.ones(14) / 14, rates, 20_000))
+    before = report_of(sums)
+    sums.keep_arms(np.array([13, -1, 0]))
+    after = report_of(sums)
     assert after.regret.value == pytest.approx(before.regret.value, rel=0.01)
     assert after.lift.baseline == pytest.approx(before.lift.baseline, rel=0.01)
     assert after.share[1] == 0
@@ -125,4 +125,4 @@ def test_dropping_and_reordering_arms_keeps_the_totals():
 @pytest.mark.parametrize(("arms", "most"), [(10, 60_000), (1000, 2_000_000), (10_000, 2_000_000)])
 def test_size_is_bounded(arms, most):
     traffic = varied(np.random.default_rng(4), 48_000, arms)
-    assert sum(sums.nbytes for sums in evidence_of(arms, traffic).arrays().values()) < most
+    assert sum(array.nbytes for array in sums_of(arms, traffic).arrays().values()) < most

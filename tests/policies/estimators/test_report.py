@@ -20,8 +20,8 @@ from tests.policies.estimators.traffic import (
     clicks,
     covers,
     decisions,
-    evidence_of,
     report_of,
+    sums_of,
 )
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -57,7 +57,7 @@ def test_amounts_on_a_wide_range_get_honest_and_narrow_intervals(rng):
 
 def test_regret_and_lift_of_a_fixed_split(rng):
     def run(**setting):
-        return report_of(evidence_of(2, clicks(rng, [0.2, 0.8], [0.1, 0.3], 5000)), **setting)
+        return report_of(sums_of(2, clicks(rng, [0.2, 0.8], [0.1, 0.3], 5000)), **setting)
 
     report = assert_honest(run, regret=1000 * 0.2, lift=0.26 - 0.2)
     assert np.ptp(report.regret.interval) < 60
@@ -75,27 +75,27 @@ def test_the_luckiest_of_identical_arms_is_not_believed(rng):
         traffic = clicks(rng, np.ones(20) / 20, np.full(20, 0.1), 10_000)
         means = np.bincount(traffic.arm, traffic.after) / np.bincount(traffic.arm)
         naive.append(10_000 * means.max() - traffic.after.sum())
-        ours.append(report_of(evidence_of(20, traffic)).regret.value)
+        ours.append(report_of(sums_of(20, traffic)).regret.value)
     assert np.mean(ours) < np.mean(naive) / 4
 
 
 @pytest.mark.parametrize(("high", "count"), [(0.1, 10_000), (0.5, 150_000)])
-def test_a_falling_base_rate_under_a_changing_split_crowns_nobody(rng, high, count):
-    evidence = evidence_of(
+def test_a_falling_base_rate_under_a_changing_split_names_no_winner(rng, high, count):
+    sums = sums_of(
         2,
         clicks(rng, EVEN, [high, high], count),
         clicks(rng, [0.9, 0.1], [0.02, 0.02], count, start=count),
     )
-    report = report_of(evidence)
+    report = report_of(sums)
     assert report.winner is None
     assert report.regret.interval[0] == 0
     assert covers(report.lift.interval, 0)
 
 
-def test_a_split_that_follows_a_fast_cycle_crowns_nobody(rng):
+def test_a_split_that_follows_a_fast_cycle_names_no_winner(rng):
     day = (np.arange(50_000) // 20 % 2 == 0)[:, None]
     traffic = clicks(rng, np.where(day, [0.9, 0.1], [0.1, 0.9]), np.where(day, 0.5, 0.1), 50_000)
-    report = report_of(evidence_of(2, traffic))
+    report = report_of(sums_of(2, traffic))
     assert report.winner is None
     assert covers(report.lift.interval, 0)
 
@@ -104,7 +104,7 @@ def test_after_a_swap_the_new_best_arm_wins(rng):
     def run():
         before = clicks(rng, [0.9, 0.1], [0.4, 0.2], 8192)
         after = clicks(rng, [0.9, 0.1], [0.2, 0.4], 4000, start=8192)
-        return report_of(evidence_of(2, before, after))
+        return report_of(sums_of(2, before, after))
 
     report = assert_honest(run, regret=0.2 * (819.2 - 400))
     assert report.winner == 1
@@ -116,12 +116,12 @@ def test_probability_best_agrees_with_beta_posteriors(rng):
     arm = np.repeat(np.arange(3), counts)
     reward = np.concatenate([np.arange(n) < won for n, won in zip(counts, wins, strict=True)])
     order = rng.permutation(len(arm))
-    evidence = evidence_of(3, decisions(arm[order], reward[order]))
+    sums = sums_of(3, decisions(arm[order], reward[order]))
     draws = beta.rvs(wins + 1, counts - wins + 1, size=(50_000, 3), random_state=rng)
     wanted = np.bincount(draws.argmax(axis=1)) / len(draws)
     # The priors differ, by about one click.
-    assert report_of(evidence).probability_best == pytest.approx(wanted, abs=0.07)
-    paused = report_of(evidence, available=np.array([True, False, True]))
+    assert report_of(sums).probability_best == pytest.approx(wanted, abs=0.07)
+    paused = report_of(sums, available=np.array([True, False, True]))
     assert np.isnan(paused.probability_best[1])
 
 
@@ -132,7 +132,7 @@ def test_thousands_of_barely_tried_arms_do_not_outrank_a_proven_one(rng):
     )
     arm = rng.choice(2000, 20_000, p=shares)
     traffic = decisions(arm, rng.random(20_000) < rates[arm], probability=shares[arm])
-    assert report_of(evidence_of(2000, traffic)).probability_best[0] > 0.8
+    assert report_of(sums_of(2000, traffic)).probability_best[0] > 0.8
 
 
 def test_money_is_at_the_margins_of_the_time(rng):
@@ -141,17 +141,17 @@ def test_money_is_at_the_margins_of_the_time(rng):
         for start, margins in ((0, np.array([10.0, 30.0])), (4096, np.array([4.0, 6.0]))):
             traffic = clicks(rng, EVEN, [0.4, 0.2], 4096, start=start)
             batches.append(replace(traffic, margin=margins[traffic.arm]))
-        return report_of(evidence_of(2, *batches), margins=margins, control=0)
+        return report_of(sums_of(2, *batches), margins=margins, control=0)
 
     report = assert_honest(run, regret=2048 * (2 - 0.4), lift=(2 - 0.4) / 4)
     assert report.winner == 0
 
 
-def test_young_silence_counts_in_part(rng):
+def test_a_young_unanswered_decision_counts_in_part(rng):
     def run():
         traffic = clicks(rng, [0.2, 0.8], [0.02 / 2, 0.06 / 2], 20_000)
         only_clicks = replace(traffic, after=np.where(traffic.after > 0, 1.0, np.nan))
-        return report_of(evidence_of(2, only_clicks), matured=0.487)
+        return report_of(sums_of(2, only_clicks), matured=0.487)
 
     assert_honest(run, regret=4000 * 0.04, lift=0.3 * 0.04)
 
@@ -159,12 +159,12 @@ def test_young_silence_counts_in_part(rng):
 def test_regret_cannot_exceed_all_that_was_paid(rng):
     arm = np.append(rng.integers(2, size=20), np.zeros(19_980, dtype=int))
     cost = rng.uniform(100, 300, 20_000) * np.repeat([1, 4, 1], [10_000, 2000, 8000])
-    report = report_of(evidence_of(2, decisions(arm, cost)), high=2000.0, minimize=True)
+    report = report_of(sums_of(2, decisions(arm, cost)), high=2000.0, minimize=True)
     assert report.regret.interval[1] < 1.02 * cost.sum()
 
 
 def test_nothing_observed_claims_nothing():
-    report = report_of(evidence_of(2, decisions(np.arange(100) % 2, default=np.nan)))
+    report = report_of(sums_of(2, decisions(np.arange(100) % 2, default=np.nan)))
     assert (report.regret.value, report.regret.interval) == (0, (0, 100))
     assert (report.lift, report.winner) == (None, None)
     assert np.isnan(report.probability_best).all()
@@ -172,11 +172,11 @@ def test_nothing_observed_claims_nothing():
 
 def test_a_late_arm_is_owed_nothing_for_the_time_before_it(rng):
     def run():
-        evidence = evidence_of(2, clicks(rng, EVEN, [0.1, 0.3], 4096))
-        evidence.keep_arms(np.array([0, 1, -1]))
-        evidence.offer(np.array([False, True, True]))
-        evidence.add(clicks(rng, [0, 0.5, 0.5], [0.1, 0.3, 0.6], 4096, start=4096))
-        return report_of(evidence, available=np.array([False, True, True]))
+        sums = sums_of(2, clicks(rng, EVEN, [0.1, 0.3], 4096))
+        sums.keep_arms(np.array([0, 1, -1]))
+        sums.offer(np.array([False, True, True]))
+        sums.add(clicks(rng, [0, 0.5, 0.5], [0.1, 0.3, 0.6], 4096, start=4096))
+        return report_of(sums, available=np.array([False, True, True]))
 
     report = assert_honest(run, regret=2048 * (0.2 + 0.3))
     assert report.lift.baseline == pytest.approx((0.2 + 0.45) / 2, abs=0.02)
@@ -190,12 +190,12 @@ def test_an_arm_is_owed_nothing_where_it_was_not_eligible(rng, with_masks):
     shares = np.where(absent[:, None], [0.9, 0.1, 0], [0.05, 0.05, 0.9])
     hits = []
     for _ in range(50):
-        traffic, evidence = (
+        traffic, sums = (
             clicks(rng, shares, [0.3, 0.3, 0.7], 8000, restricted=absent),
             PeriodSums(3),
         )
-        evidence.add(traffic, shares > 0 if with_masks else None)
-        report, best = report_of(evidence), np.sum(traffic.arm == 2)
+        sums.add(traffic, shares > 0 if with_masks else None)
+        report, best = report_of(sums), np.sum(traffic.arm == 2)
         hits += [
             covers(report.regret.interval, 0.4 * (4000 - best)),
             covers(report.lift.interval, 0.4 * (best - 4000 / 3) / 8000),
@@ -206,18 +206,18 @@ def test_an_arm_is_owed_nothing_where_it_was_not_eligible(rng, with_masks):
 def test_lift_knows_of_eligible_arms_that_had_no_chance(rng):
     def run():
         shares = np.where(np.arange(8000)[:, None] < 1000, [0.5, 0.5, 0], [0, 1, 0])
-        evidence = PeriodSums(3)
+        sums = PeriodSums(3)
         traffic = clicks(rng, shares, [0.1, 0.5, 0.9], 8000, restricted=True)
-        evidence.add(traffic, np.array([[True, True, False]]))
-        return report_of(evidence)
+        sums.add(traffic, np.array([[True, True, False]]))
+        return report_of(sums)
 
     assert_honest(run, regret=500 * 0.4, lift=0.2 * 7 / 8)
 
 
-def test_a_richer_crowd_does_not_make_its_arm_the_winner(rng):
+def test_richer_visitors_do_not_make_their_arm_the_winner(rng):
     rich = rng.random(20_000) < 0.3
     shares, rates = np.where(rich[:, None], [0, 1], EVEN), np.where(rich, 0.6, 0.1)[:, None]
-    report = report_of(evidence_of(2, clicks(rng, shares, rates, 20_000, restricted=rich)))
+    report = report_of(sums_of(2, clicks(rng, shares, rates, 20_000, restricted=rich)))
     assert report.winner is None
     assert covers(report.regret.interval, 0)
 
@@ -229,7 +229,7 @@ def test_lower_slots_do_not_count_against_their_arms(rng):
     reward = rng.random(10_000) < np.where(position, 0.05, 0.3)
     probability = np.where(position, 1, np.where(arm, 0.9, 0.1))
     traffic = decisions(arm, reward, position=position, probability=probability)
-    report = report_of(evidence_of(2, traffic))
+    report = report_of(sums_of(2, traffic))
     assert (report.winner, report.regret.interval[0]) == (None, 0)
     assert report.share == pytest.approx(EVEN, abs=0.01)
 
@@ -239,18 +239,18 @@ def test_a_contextual_policy_gets_its_lift(rng, wrong, method):
     def run():
         likes = np.eye(2)[rng.integers(2, size=6000)]
         traffic = clicks(rng, np.abs(likes - wrong), 0.1 + 0.4 * likes, 6000)
-        return report_of(evidence_of(2, traffic), contextual=True)
+        return report_of(sums_of(2, traffic), contextual=True)
 
     report = assert_honest(run, regret=0, lift=0.4 * (0.5 - wrong))
     assert (report.lift.method, report.winner, report.regret.value) == (method, None, 0)
 
 
 @pytest.mark.parametrize("rare", [0.0, 0.001, 0.01, 0.1])
-def test_a_contextual_policy_that_gives_one_arm_the_buyers_crowns_nobody(rng, rare):
+def test_a_contextual_policy_that_gives_one_arm_the_buyers_names_no_winner(rng, rare):
     def run():
         buyer = rng.integers(2, size=10_000)
         traffic = clicks(rng, np.abs(np.eye(2)[buyer] - rare), 0.1 + 0.6 * buyer[:, None], 10_000)
-        report = report_of(evidence_of(2, traffic), contextual=True, control=0)
+        report = report_of(sums_of(2, traffic), contextual=True, control=0)
         assert report.winner is None
         return report
 
@@ -264,8 +264,8 @@ def test_a_holdout_measures_lift_directly(rng, count, minimize):
         held_out = rng.random(count) < 0.1
         season = np.where(np.arange(count) < count / 2, 1.5, 0.5)[:, None]
         traffic = clicks(rng, np.eye(2)[1 - held_out], season * [0.2, 0.3], count)
-        evidence = evidence_of(2, replace(traffic, held_out=held_out))
-        return report_of(evidence, control=0, holdout=0.1, minimize=minimize)
+        sums = sums_of(2, replace(traffic, held_out=held_out))
+        return report_of(sums, control=0, holdout=0.1, minimize=minimize)
 
     lift = assert_honest(run, lift=-0.1 if minimize else 0.1).lift
     assert (lift.method, lift.against) == ("holdout", 0)
@@ -274,11 +274,11 @@ def test_a_holdout_measures_lift_directly(rng, count, minimize):
 
 def test_a_new_holdout_is_not_compared_with_earlier_traffic(rng):
     def run():
-        evidence = evidence_of(2, clicks(rng, EVEN, [0.5, 0.5], 9000))
-        evidence.end_stage(*as_of_now(evidence))
+        sums = sums_of(2, clicks(rng, EVEN, [0.5, 0.5], 9000))
+        sums.end_stage(*as_of_now(sums))
         held_out = rng.random(1000) < 0.5
-        evidence.add(clicks(rng, EVEN, [0.1, 0.1], 1000, start=9000, held_out=held_out))
-        return report_of(evidence, holdout=0.5)
+        sums.add(clicks(rng, EVEN, [0.1, 0.1], 1000, start=9000, held_out=held_out))
+        return report_of(sums, holdout=0.5)
 
     assert assert_honest(run, lift=0).lift.decisions == pytest.approx(500, abs=50)
 
@@ -286,30 +286,28 @@ def test_a_new_holdout_is_not_compared_with_earlier_traffic(rng):
 def test_full_feedback_is_exact():
     rewards = np.array([[0.2, 0.9, 0.0], [0.5, 0.1, np.nan], [1.0, 0.8, 0.3]])
     traffic = decisions(np.array([0, 1, 2]), [0.2, 0.1, 0.3])
-    evidence = evidence_of(3, traffic)
-    evidence.add_full(traffic, rewards)
-    report = report_of(evidence)
+    sums = sums_of(3, traffic)
+    sums.add_full(traffic, rewards)
+    report = report_of(sums)
     assert (report.regret.kind, report.lift.method) == ("exact", "exact")
     assert report.regret.interval == pytest.approx((1.8 - 0.6, 1.8 - 0.6))
     assert report.lift.per_decision == pytest.approx((0.6 - 1.1 / 3 - 0.3 - 0.7) / 3)
-    assert report_of(evidence, control=0).lift.per_decision == pytest.approx((0.6 - 1.7) / 3)
-    assert report_of(evidence, minimize=True).regret.value == pytest.approx(0.2)
-    evidence.add(decisions(np.array([0]), 1.0, start=3))
-    assert report_of(evidence).regret.kind == "estimated"
+    assert report_of(sums, control=0).lift.per_decision == pytest.approx((0.6 - 1.7) / 3)
+    assert report_of(sums, minimize=True).regret.value == pytest.approx(0.2)
+    sums.add(decisions(np.array([0]), 1.0, start=3))
+    assert report_of(sums).regret.kind == "estimated"
 
 
 def test_full_feedback_finds_a_winner_that_was_never_played(rng):
     rewards = (rng.random((2000, 2)) < [0.3, 0.5]).astype(float)
     traffic = decisions(np.zeros(2000, dtype=int), rewards[:, 0])
-    evidence = evidence_of(2, traffic)
-    evidence.add_full(traffic, rewards)
-    assert report_of(evidence).winner == 1
+    sums = sums_of(2, traffic)
+    sums.add_full(traffic, rewards)
+    assert report_of(sums).winner == 1
 
 
 def test_totals_over_experiments(rng):
-    reports = [
-        report_of(evidence_of(2, clicks(rng, [0.2, 0.8], [0.1, 0.3], 1000))) for _ in range(25)
-    ]
+    reports = [report_of(sums_of(2, clicks(rng, [0.2, 0.8], [0.1, 0.3], 1000))) for _ in range(25)]
     lift, regret = total_lift([*reports, report_of(PeriodSums(2))]), total_regret(reports)
     assert lift.decisions == pytest.approx(25_000)
     assert covers(lift.total_interval, 25_000 * 0.06)
@@ -330,7 +328,7 @@ def test_lift_allows_for_a_rise_in_an_abandoned_arm(rng):
         number = np.arange(10_000)[:, None]
         shares = np.where(number < 400, EVEN, [0, 1])
         rates = np.where(number < 5000, [0.2, 0.4], [0.6, 0.4])
-        return report_of(evidence_of(2, clicks(rng, shares, rates, 10_000)), control=0)
+        return report_of(sums_of(2, clicks(rng, shares, rates, 10_000)), control=0)
 
     assert_honest(run, lift=0.2 * (4800 - 5000) / 10_000)
 
@@ -340,7 +338,7 @@ def test_lift_of_a_policy_that_follows_flips_within_a_period(rng, control):
     def run():
         best, served = (np.eye(2)[(np.arange(10_000) - lag).clip(0) // 2400 % 2] for lag in (0, 10))
         traffic = clicks(rng, np.abs(served - 0.002), 0.2 + 0.6 * best, 10_000)
-        return report_of(evidence_of(2, traffic), control=control)
+        return report_of(sums_of(2, traffic), control=control)
 
     # The first arm is the best for 5,200 decisions, and the policy is wrong for about 60.
     assert_honest(run, lift=0.8 - 0.6 * 0.006 - (0.5 if control is None else 0.2 + 0.6 * 0.52))
@@ -351,7 +349,7 @@ def test_lift_of_a_policy_that_follows_flips_within_a_period(rng, control):
     [([0, 1], [0, 0], None), ([0, 1], [1, 0], None), ([0], [1], 0), ([0, 1] * 50, np.nan, None)],
 )
 def test_lift_from_next_to_nothing_is_wide(arm, reward, control):
-    report = report_of(evidence_of(2, decisions(np.array(arm), reward)), 0.001, control=control)
+    report = report_of(sums_of(2, decisions(np.array(arm), reward)), 0.001, control=control)
     total = total_lift([report])
     for low, high in (report.lift.interval, total.interval):
         assert min(-low, high) >= 0.5
@@ -367,28 +365,28 @@ def test_twins_are_not_told_apart_by_a_move_of_the_base_rate(before, after):
 
 @pytest.mark.parametrize("arms", [2, 7000])
 def test_the_lift_outlasts_more_changes_of_control_than_are_kept_apart(rng, arms):
-    evidence, gained = PeriodSums(arms), 0.0
+    sums, gained = PeriodSums(arms), 0.0
     for stage in range(40):
         control, level = stage % 2, rng.uniform(0.1, 0.5)
         held_out = np.arange(100) % 4 == 0
         reward = level + 0.2 * ~held_out * rng.random(100)
         arm = np.where(held_out, control, 1 - control)
-        evidence.add(decisions(arm, reward, start=100 * stage, held_out=held_out))
+        sums.add(decisions(arm, reward, start=100 * stage, held_out=held_out))
         gained += (reward - level).sum()
-        evidence.end_stage(*as_of_now(evidence, control=control, holdout=0.1 + stage / 1000))
-        evidence = PeriodSums.from_arrays(evidence.arrays())
-    lift = report_of(evidence).lift
+        sums.end_stage(*as_of_now(sums, control=control, holdout=0.1 + stage / 1000))
+        sums = PeriodSums.from_arrays(sums.arrays())
+    lift = report_of(sums).lift
     assert (lift.total, lift.decisions) == (pytest.approx(gained), 3000)
-    assert len(evidence.arrays()["starts"]) <= (55 if arms == 2 else 5)
+    assert len(sums.arrays()["starts"]) <= (55 if arms == 2 else 5)
 
 
 def test_the_gains_of_forgotten_arms_stay(rng):
     rates = rng.uniform(0, 0.4, 200)
     shares = np.exp(20 * rates) / np.exp(20 * rates).sum()
-    evidence = evidence_of(200, clicks(rng, shares, rates, 100_000))
-    before = report_of(evidence).lift
-    evidence.keep_arms(np.array([-1, -1]))
-    after = report_of(evidence).lift
+    sums = sums_of(200, clicks(rng, shares, rates, 100_000))
+    before = report_of(sums).lift
+    sums.keep_arms(np.array([-1, -1]))
+    after = report_of(sums).lift
     assert after.total > 0.95 * before.total
     assert after.per_decision == pytest.approx(truth := shares @ rates - rates.mean(), rel=0.05)
     assert covers(after.interval, truth)

@@ -49,20 +49,20 @@ def clicks(rng, shares, rates, count, **given):
     return decisions(arm, rng.random(count) < rates[played], **drawn | given)
 
 
-def evidence_of(arms, *batches):
-    evidence = PeriodSums(arms)
+def sums_of(arms, *batches):
+    sums = PeriodSums(arms)
     for changes in batches:
-        evidence.add(changes)
-    return evidence
+        sums.add(changes)
+    return sums
 
 
-def report_of(evidence, matured=1.0, **given):
-    return evidence.report(*as_of_now(evidence, matured, **given))
+def report_of(sums, matured=1.0, **given):
+    return sums.report(*as_of_now(sums, matured, **given))
 
 
-def as_of_now(evidence, matured=1.0, **given):
-    """A setting and a maturity."""
-    arms = len(evidence.arrays()["recent"])
+def as_of_now(sums, matured=1.0, **given):
+    """The settings and the maturity that a report takes."""
+    arms = len(sums.arrays()["recent"])
     usual = {
         "low": 0.0,
         "high": 1.0,
