@@ -1,4 +1,4 @@
-"""Several policies in one world: their scores, as plain data in the world's own units."""
+"""Plays a policy in one world, and gives the results as plain data in the world's own units."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ from policies.simulation.worlds.base import World
 
 @dataclass(frozen=True)
 class Setup:
+    """The size and seed of a simulation."""
+
     rounds: int
     runs: int
     seed: int = 0
     learn_every: int = 1
     full_feedback: bool = False
-    """For all policies. Those that need it get it anyway."""
+    """Give it to all policies. Those that need it get it anyway."""
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,21 @@ class Curve:
 
 @dataclass(frozen=True)
 class PolicyResult:
+    """One policy's regret over time and its pulls of each arm, as means over the runs."""
+
     policy: str
     full_feedback: bool
     rounds: list[int]
     regret: Curve
     pseudo_regret: Curve | None
     bound: float | None
-    """What the policy promises of its expected regret at the end."""
+    """The policy's theoretical bound on its expected regret at the end."""
     pulls: list[float]
     gap_x_pulls: list[float] | None
 
     @property
     def headline(self) -> tuple[str, Curve]:
-        """Pseudo-regret has less noise, where there is any."""
+        """The curve to show, with its name. Pseudo-regret is preferred, as it has less noise."""
         return (
             ("pseudo-regret", self.pseudo_regret) if self.pseudo_regret else ("regret", self.regret)
         )

@@ -1,4 +1,4 @@
-"""Scores in worlds with context, where each run must choose its own knots and vocabulary."""
+"""The trials with context, and a way to play them in which runs share no feature encoding."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +16,8 @@ from policies.simulation.worlds.base import World
 
 
 class ContextTrial(NamedTuple):
+    """A world with context, and how long it is played by default."""
+
     world: World
     rounds: int
     learn_every: int

@@ -22,7 +22,7 @@ class Stall:
     start: int
     end: int
     backlog: Literal["dated", "undated", "lost"] = "dated"
-    """It comes at the end, if at all. Undated feedback is refused once its window has closed."""
+    """What becomes of the held-up feedback. If undated, it is refused once its window closes."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class FeedbackTiming:
         return rng.exponential(self.mean_delay, arms.shape)
 
     def arrivals(self, made: Floats, happened: Floats) -> Floats:
-        """When the service hears of outcomes; infinite if it never does."""
+        """When each outcome reaches the service; infinite if it never does."""
         heard = np.where(happened - made < self.window, happened, np.inf)
         if (stall := self.stall) is None:
             return heard
@@ -55,17 +55,17 @@ class FeedbackTiming:
 
 
 class WeighingUnanswered:
-    """Learns as the service does: an answer when it comes, and silence by its age."""
+    """Learns as the service does: an unanswered decision counts as the default, by its age."""
 
     def __init__(
         self,
         policy: Policy,
-        reporting: FeedbackTiming,
+        timing: FeedbackTiming,
         problem: Problem,
         runs: int,
         rng: np.random.Generator,
     ) -> None:
-        self._reporting, self._rng, self._problem = reporting, rng, problem
+        self._timing, self._rng, self._problem = timing, rng, problem
         self.states = [LearnedState(policy, problem) for _ in range(runs)]
         self._answer = np.dtype(
             [("number", np.int64), ("arm", np.int64)]
@@ -89,19 +89,19 @@ class WeighingUnanswered:
         return np.vstack([drawn.arm for drawn in self._draws])
 
     def learn(self, rewards: Floats, every_reward: Floats | None) -> None:
-        reporting, turns = self._reporting, rewards.shape[1]
+        timing, turns = self._timing, rewards.shape[1]
         number = self._made + np.arange(turns)
         time = (number + 1).astype(np.float64)
         self._made += turns
         for run, (drawn, reward) in enumerate(zip(self._draws, rewards, strict=True)):
-            heard = reporting.arrivals(time, time + reporting.delays(drawn.arm[0], self._rng))
+            heard = timing.arrivals(time, time + timing.delays(drawn.arm[0], self._rng))
             made = np.empty(turns, self._answer)
             columns = [number, drawn.arm, drawn.probability, drawn.note, reward, heard]
             if contexts := self._offers[run].contexts:
                 columns += [contexts.numbers, contexts.categories]
             for name, column in zip(self._answer.names or (), columns, strict=False):
                 made[name] = column
-            sent = np.isfinite(heard) & ((reward > 0) | (not reporting.clicks_only))
+            sent = np.isfinite(heard) & ((reward > 0) | (not timing.clicks_only))
             answers = np.concatenate([self._on_their_way[run], made[sent]])
             due = answers["heard"] <= self._made
             self._on_their_way[run] = answers[~due]
@@ -111,7 +111,7 @@ class WeighingUnanswered:
             self.states[run].record(self._events(in_order))
 
     def _events(self, rows: np.ndarray) -> Events:
-        problem, window = self._problem, self._reporting.window
+        problem, window = self._problem, self._timing.window
         ones, never = np.ones(len(rows)), np.zeros(len(rows), dtype=np.bool_)
         created, time = np.isnan(rows["reward"]), rows["number"] + 1.0
         return Events(
@@ -141,14 +141,14 @@ class WeighingUnanswered:
 class WaitingForTheWindow(PolicyPlayer):
     """Learns a decision's outcome only when its window has closed. That is unbiased, but slow."""
 
-    def __init__(self, reporting: FeedbackTiming, *as_for_any_player: Any) -> None:
-        super().__init__(*as_for_any_player)
-        self._reporting = reporting
+    def __init__(self, timing: FeedbackTiming, *player_arguments: Any) -> None:
+        super().__init__(*player_arguments)
+        self._timing = timing
         self._open: deque[tuple[int, Observations]] = deque()
 
     def learn(self, rewards: Floats, every_reward: Floats | None) -> None:
-        window, turns = self._reporting.window, rewards.shape[1]
-        in_time = self._reporting.delays(self.draws.arm, self._rng) < window
+        window, turns = self._timing.window, rewards.shape[1]
+        in_time = self._timing.delays(self.draws.arm, self._rng) < window
         self.decisions += turns
         self.learner.advance(turns)
         seen = observations(self._offer, self.draws, rewards * in_time)

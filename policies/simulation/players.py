@@ -1,4 +1,4 @@
-"""Who plays in a simulation: one of our policies, or anything else that can choose and learn."""
+"""Players: our policies, or anything else that can choose and learn in a simulation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -86,8 +86,8 @@ class PolicyPlayer:
 
 def draw_turns(strategy: Strategy, offer: Offer, rng: np.random.Generator) -> Draws:
     """(R, turns) draws from one strategy."""
-    runs, scenes, arms = offer.eligible.shape
-    if scenes == 1 and offer.contexts is None:
+    runs, masks, arms = offer.eligible.shape
+    if masks == 1 and offer.contexts is None:
         return draw(strategy, Query(offer.eligible[:, 0], offer.turns), rng, offer.turns)
     eligible = np.broadcast_to(offer.eligible, (runs, offer.turns, arms))
     if runs == 1:

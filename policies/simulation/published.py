@@ -1,4 +1,4 @@
-"""Published figures, and ours from the same set-ups."""
+"""Figures from published papers, beside ours from the same set-ups."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,6 +21,8 @@ STANDARD_ERRORS = 3.5
 
 @dataclass(frozen=True)
 class Figure:
+    """One published number and our own result for it."""
+
     setup: str
     policy: str
     published: float
@@ -28,7 +30,7 @@ class Figure:
     error: float
     """The standard error of ours."""
     slack: float
-    """How far the published figure may itself be out."""
+    """The published figure's own error, from rounding or simulation."""
 
     @property
     def agrees(self) -> bool:

@@ -1,4 +1,4 @@
-"""Plays many independent runs of a world at once, and keeps the score."""
+"""Plays many independent runs of a world at once, and measures their regret."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _CHECKPOINTS = 100
 
 @dataclass(frozen=True)
 class Result:
-    """Regret is in the units of `Problem.value`. C is the number of checkpoints."""
+    """What R runs lost and earned, at C checkpoints, in the units of `Problem.value`."""
 
     rounds: Ints
     """(C,): the rounds played by each checkpoint. The last is the end."""
@@ -53,7 +53,7 @@ def simulate(
     world.start(runs, rounds, world_rng)
     problem = world.problem
     player = new_player(problem, runs, player_rng)
-    score = _Score(runs, problem.arms)
+    totals = _Totals(runs, problem.arms)
     run = np.arange(runs)[:, None]
     everything = np.ones((runs, 1, problem.arms), dtype=np.bool_)
 
@@ -76,13 +76,13 @@ def simulate(
         if conditions.eligible is not None:
             values = np.where(conditions.eligible, values, -np.inf)
         earned = problem.value(rewards, arms)
-        score.add(arms, values.max(axis=2) - problem.value(means[chosen], arms), earned)
+        totals.add(arms, values.max(axis=2) - problem.value(means[chosen], arms), earned)
         if hindsight and every is not None:
-            score.lead += (eligible * (problem.value(every) - earned[..., None])).sum(axis=1)
+            totals.lead += (eligible * (problem.value(every) - earned[..., None])).sum(axis=1)
         if (played + turns) * _CHECKPOINTS // rounds > played * _CHECKPOINTS // rounds:
-            score.checkpoint(played + turns)
+            totals.checkpoint(played + turns)
         on_progress(turns)
-    return score.result(hindsight)
+    return totals.result(hindsight)
 
 
 def expected_regret(policy: Policy, rewards: Floats) -> float:
@@ -106,7 +106,7 @@ def mean_and_error(samples: Floats) -> tuple[Floats, Floats]:
     return samples.mean(axis=0), samples.std(axis=0) / np.sqrt(max(runs - 1, 1))
 
 
-class _Score:
+class _Totals:
     def __init__(self, runs: int, arms: int) -> None:
         self.lead = np.zeros((runs, arms))
         self._pulls = np.zeros((runs, arms))

@@ -22,7 +22,7 @@ def test_intervals_cover_the_truth(world, policy):
         assert found.width < 2000 * np.ptp(traces.reward) * (40 if world == "prices" else 1) / 4
 
 
-def test_peeking_at_a_tie_crowns_few():
+def test_peeking_at_a_tie_names_few_winners():
     traces = record(TIES["two identical, slump"](3000), POLICIES["uniform"](), 3000, 60)
     assert len(first_winners(traces, 100)) <= 3
 

@@ -1,1 +1,1 @@
-"""The yardstick for `auto`: many kinds of world, and other libraries' policies to play them."""
+"""The suite that `auto` is measured on: many kinds of world, and other libraries' policies."""

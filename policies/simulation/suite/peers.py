@@ -18,7 +18,7 @@ from policies.core.problem import Floats, Ints, Problem
 from policies.simulation.players import NewPlayer, Offer
 
 _CHOICES = 25
-"""Between two updates a peer is asked this often, and its answers are repeated in turn."""
+"""Between two updates a peer is asked this many times, and its answers are used in rotation."""
 
 
 class Peer(Protocol):
@@ -30,7 +30,7 @@ class Peer(Protocol):
 
 
 class MabWiser:
-    """Its Thompson sampling takes only 0 and 1, so amounts get its epsilon-greedy."""
+    """MABWiser's Thompson sampling. That takes only 0 and 1, so amounts use epsilon-greedy."""
 
     def __init__(self, arms: int, binary: bool, seed: int) -> None:
         policy = LearningPolicy.ThompsonSampling() if binary else LearningPolicy.EpsilonGreedy()
@@ -46,7 +46,7 @@ class MabWiser:
 
 
 class River:
-    """Its Gaussian model has no prior and so no spread at first, which needs a burn-in."""
+    """River's Thompson sampling. Its Gaussian model has no prior, and so needs a burn-in."""
 
     _BURN_IN = 100
 
@@ -63,7 +63,7 @@ class River:
 
 
 class VowpalWabbit:
-    """`--cb_explore`, which is epsilon-greedy. It numbers arms from 1, and minimizes."""
+    """Vowpal Wabbit's epsilon-greedy `--cb_explore`. It numbers arms from 1, and minimizes."""
 
     def __init__(self, arms: int, binary: bool, seed: int) -> None:
         self._workspace = Workspace(cb_explore=arms, quiet=True)
@@ -81,7 +81,7 @@ class VowpalWabbit:
 
 
 class BayesianBandits:
-    """Thompson sampling on its gamma model of counts, or its normal model of amounts."""
+    """bayesianbandits' Thompson sampling, on a gamma model of counts or a normal one of amounts."""
 
     def __init__(self, arms: int, binary: bool, seed: int) -> None:
         model = (
@@ -106,6 +106,8 @@ class BayesianBandits:
 
 
 class PeerPlayer:
+    """A `Player` that keeps one instance of a peer for each run."""
+
     def __init__(
         self,
         new_peer: Callable[[int, bool, int], Peer],

@@ -52,7 +52,7 @@ def drifting(rng: Generator, shape: tuple[int, int]) -> RateCurve:
 
 
 def tiring(rng: Generator, shape: tuple[int, int]) -> RateCurve:
-    """Every item loses its appeal, each at its own speed."""
+    """Every arm's rate decays, each with its own half-life."""
     fresh, half_life = rng.uniform(0.02, 0.08, shape), 0.15 * 20 ** rng.random(shape)
     return lambda time: fresh * 0.5 ** (time / half_life)
 
@@ -61,13 +61,13 @@ def with_trend(base: Family) -> Family:
     """A daily cycle multiplies all rates alike, 3 to 10 times in a run."""
 
     def family(rng: Generator, shape: tuple[int, int]) -> RateCurve:
-        course, each = base(rng, shape), (shape[0], 1)
+        curve, each = base(rng, shape), (shape[0], 1)
         days, height, phase = (
             rng.uniform(3, 10, each),
             rng.uniform(0.3, 0.7, each),
             rng.random(each),
         )
-        return lambda time: course(time) * (1 + height * np.sin(2 * np.pi * (days * time + phase)))
+        return lambda time: curve(time) * (1 + height * np.sin(2 * np.pi * (days * time + phase)))
 
     return family
 
@@ -98,7 +98,7 @@ def one_good_arm(rng: Generator, shape: tuple[int, int]) -> RateCurve:
 
 
 def sleeper(rng: Generator, shape: tuple[int, int]) -> RateCurve:
-    """The worst arm becomes the best while the leader stays as it was, so nothing gives it away."""
+    """The worst arm becomes the best, while the leader's rate shows no change."""
     rates, wakes = rng.uniform(*CLICK_RATES, shape), rng.uniform(0.2, 0.5, (shape[0], 1))
     worst = rates == rates.min(axis=1, keepdims=True)
     return lambda time: np.where(worst & (time > wakes), 0.07, rates)

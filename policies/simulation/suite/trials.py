@@ -15,9 +15,12 @@ _HEADLINE_TESTS = 300
 
 @dataclass(frozen=True)
 class Trial:
+    """A world of the suite, and how it is played."""
+
     world: World
     player: Callable[[Policy], NewPlayer] = playing
-    """Peers have no notion of silence, so they are always told each outcome at once."""
+    """Used for our policies only. Peers cannot learn from unanswered decisions, so they are told
+    each outcome at once."""
     length: float = 1.0
     """Its share of the suite's rounds."""
     repeats: int = 1
@@ -57,7 +60,7 @@ FURTHER = {
     "tide-and-switch": Trial(Drawn(10, rate_curves.with_trend(_SWITCH))),
     "sleeper": Trial(Drawn(10, rate_curves.sleeper)),
 }
-"""Worlds that each go against something that `auto` assumes."""
+"""Worlds that each break an assumption of `auto`."""
 
 
 def headline_trial(tests: list[list[float]]) -> Trial:

@@ -9,7 +9,7 @@ from policies.simulation.worlds.base import Conditions, World
 
 
 class Drawn(World):
-    """Arms that pay 0 or 1, at rates that follow a course drawn from a family."""
+    """Arms that pay 0 or 1, at rates that follow a curve drawn from a family."""
 
     def __init__(self, arms: int, family: Family) -> None:
         self.problem = Problem(arms)
@@ -17,10 +17,10 @@ class Drawn(World):
 
     def start(self, runs: int, rounds: int, rng: Generator) -> None:
         self._rounds = rounds
-        self._course = self._family(rng, (runs, self.problem.arms))
+        self._curve = self._family(rng, (runs, self.problem.arms))
 
     def conditions(self, played: int, turns: int, rng: Generator) -> Conditions:
-        return Conditions(self._course((played + turns / 2) / self._rounds)[:, None])
+        return Conditions(self._curve((played + turns / 2) / self._rounds)[:, None])
 
 
 class Turnover(Drawn):

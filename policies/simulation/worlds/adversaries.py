@@ -1,4 +1,4 @@
-"""Worlds that are out to get the player."""
+"""Worlds that work against the player."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from policies.simulation.worlds.base import Conditions, World
 class Oblivious(World):
     """Arms pay fixed amounts, except that the one its target would play pays nothing.
 
-    It never sees the player. It rehearses with a copy of the target policy, and a deterministic
-    policy does just what its copy did.
+    The rewards are fixed in advance, by playing a copy of the target policy. A deterministic policy
+    then makes the same choices as its copy did.
     """
 
     stochastic = binary = False
@@ -25,7 +25,7 @@ class Oblivious(World):
         copy = PolicyPlayer(self.target, self.problem, 1, rng)
         offer = Offer(1, np.ones((1, 1, arms), dtype=np.bool_), None)
         self._rewards = np.tile(self.amounts, (rounds, 1))
-        # While each arm is tried once, in random order, distinct crumbs rule out later ties.
+        # Each arm is first tried once, in random order. Small distinct rewards prevent later ties.
         self._rewards[:arms] = 0.01 * np.sqrt(np.arange(1, arms + 1) / arms)
         for played, rewards in enumerate(self._rewards):
             arm = copy.choose(offer)

@@ -10,21 +10,23 @@ from policies.core.problem import Bools, Contexts, Floats, Ints, Problem
 
 @dataclass(frozen=True)
 class Conditions:
-    """The world during some turns. Each array is (R or 1, turns or 1, K)."""
+    """The state of a world during some turns. Each array is (R or 1, turns or 1, K)."""
 
     means: Floats
     """Expected rewards, before prices."""
     rewards: Floats | None = None
-    """What every arm pays, if the world settles that itself. Otherwise `World.pay` is asked."""
+    """What every arm pays, if the world draws that itself. Otherwise `World.pay` is called."""
     eligible: Bools | None = None
     contexts: Contexts | None = None
     """R x turns rows, run by run. Present whenever the problem has context."""
 
 
 class World(ABC):
+    """A source of rewards with known means. The attributes say how it can be played."""
+
     problem: Problem
     stochastic: bool = True
-    """If not, its rewards have no expectation to speak of, so there is no pseudo-regret."""
+    """If false, its rewards have no expectation, so there is no pseudo-regret."""
     adaptive: bool = False
     """It reacts to each decision, so it cannot be played several turns at a time."""
     length: int | None = None
@@ -45,7 +47,7 @@ class World(ABC):
 
     @abstractmethod
     def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
-        """The next turns, after `played` rounds."""
+        """The conditions of the next turns, after `played` rounds."""
 
     def pay(self, means: Floats, rng: np.random.Generator) -> Floats:
         """A reward for each mean."""

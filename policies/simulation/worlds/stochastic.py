@@ -60,10 +60,10 @@ class Drifting(Bernoulli):
 
 
 class Correlated(Bernoulli):
-    """One hidden draw a round, the visitor's keenness, settles every arm.
+    """One hidden draw in each round decides the rewards of all arms.
 
-    So whoever responds to an arm would respond to all with a higher rate. The pseudo-rewards that
-    are known are the true conditional means, loosened by `slack`.
+    So whoever responds to an arm would respond to every arm with a higher rate. The known
+    pseudo-rewards are the true conditional means plus `slack`.
     """
 
     def __init__(self, means: ArrayLike, slack: float = 0.05) -> None:

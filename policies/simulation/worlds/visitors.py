@@ -9,7 +9,7 @@ from policies.simulation.worlds.base import Conditions, World
 
 
 class Visitors(World):
-    """Numbers are standard normal underneath, and reach the policy skewed and on wild scales."""
+    """A world with context. Its numbers are normal, but the policy sees them skewed and scaled."""
 
     def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
         rows, problem = self._runs * turns, self.problem

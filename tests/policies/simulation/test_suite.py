@@ -41,7 +41,7 @@ def test_overall_is_the_geometric_mean():
 
 
 @pytest.mark.parametrize("delay", [300, 6000])
-def test_with_clicks_only_weighing_silence_halves_the_regret_of_waiting(delay):
+def test_with_clicks_only_weighing_the_unanswered_halves_the_regret_of_waiting(delay):
     """The set-up of docs/reference/delayed-feedback.md. The ratio is about a third."""
     reporting, setup = FeedbackTiming(delay, window=30_000), Setup(100_000, 8, learn_every=1000)
     waiting = play(MAIN["clicks"], reporting.waiting_for_the_window(Thompson()), setup)
