@@ -1,4 +1,4 @@
-"""The defaults that `--help` shows, apart from the settings so that help need not load pydantic."""
+"""The defaults that `--help` shows. They are not in settings.py, which is slow to import."""
 
 from typing import Final
 

@@ -25,7 +25,7 @@ COMMANDS = {
     "backup": ("backup", "Save experiments from Redis to a file."),
     "restore": ("restore", "Load experiments from a backup."),
 }
-"""Each module defines a click command named `command`."""
+"""Each command's module under `commands`, and its line in the help."""
 
 
 class _LazyGroup(click.Group):
@@ -49,12 +49,12 @@ class _LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from service.files.tables import TableError
+        from service.files.tables import FileError
         from service.process import StartError
 
         try:
             return super().invoke(ctx)
-        except (TableError, StartError) as error:
+        except (FileError, StartError) as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:
             if error.filename is None:

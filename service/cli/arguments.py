@@ -11,7 +11,17 @@ import click
 
 from service.files.tables import parse_time
 
-seed_option = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def integer_option(
+    name: str, default: int, least: int = 1, most: int | None = None, help: str | None = None
+) -> Decorator:
+    kind = click.IntRange(least, most)
+    return click.option(name, type=kind, default=default, show_default=True, help=help)
+
+
+seed_option = integer_option("--seed", 0, least=0)
 pending_option = click.option(
     "--include-pending",
     is_flag=True,
@@ -25,8 +35,8 @@ first_position_option = click.option(
 )
 
 
-class Numbers(click.ParamType[list[float]]):
-    """Two or more, with commas between them."""
+class NumberList(click.ParamType[list[float]]):
+    """Two or more numbers in a range, with commas between them."""
 
     name = "numbers"
 
@@ -40,7 +50,7 @@ class Numbers(click.ParamType[list[float]]):
         return numbers
 
 
-class Amount(click.FloatRange):
+class NumberRange(click.FloatRange):
     """A number in a range. Click's own range lets NaN through."""
 
     def convert(self, value: Any, param: Any, ctx: Any) -> float:
@@ -80,12 +90,12 @@ def pairs(_context: click.Context, _option: click.Parameter, given: list[str]) -
     return values
 
 
-def column_option(text: str) -> Callable[..., Any]:
+def column_option(text: str) -> Decorator:
     return click.option(
         "--column", "renamed", metavar="FIELD=COLUMN", multiple=True, callback=pairs, help=text
     )
 
 
 def without_empty(fields: dict[str, object]) -> dict[str, object]:
-    """A request's body: only the options that were given."""
+    """Leaves out the options that were not given, to make a request's body."""
     return {name: value for name, value in fields.items() if value not in (None, (), {})}

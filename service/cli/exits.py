@@ -16,10 +16,14 @@ class UnreachableError(click.ClickException):
 
 
 class UnauthorizedError(click.ClickException):
+    """The key is missing, unknown or not allowed to do this."""
+
     exit_code = 4
 
 
 class NotFoundError(click.ClickException):
+    """There is no such experiment or decision."""
+
     exit_code = 5
 
 

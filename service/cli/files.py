@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from service.cli.output import printable, progress_bar
-from service.files.tables import Conventions, Table, open_table
+from service.files.tables import Conventions, TableReader, open_table
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
@@ -48,7 +48,7 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def reading(path: str, required: Sequence[str], conventions: Conventions) -> Iterator[Table]:
+def reading(path: str, required: Sequence[str], conventions: Conventions) -> Iterator[TableReader]:
     """`open_table`, with a progress bar."""
     with progress_bar("Reading") as show, open_table(path, required, conventions, show) as table:
         yield table

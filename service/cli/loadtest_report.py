@@ -1,10 +1,10 @@
-"""A load test's report, for a person."""
+"""Prints a load test's report."""
 
 from typing import Any
 
 import click
 
-from service.cli.output import plural, printable, show, table
+from service.cli.output import plural, print_table, printable
 
 _DIFFERENCES_SHOWN = 10
 
@@ -15,11 +15,9 @@ def show_report(report: dict[str, Any]) -> None:
         f"in {report['seconds']:.1f} s. "
         f"True regret: {_text(report['true_regret'])} {report['unit']}.\n"
     )
-    show(
-        table(
-            ["route", "requests", "items", "items/s", "p50 ms", "p90 ms", "p99 ms", "max ms"],
-            [_route(name, **report[name]) for name in ("choose", "feedback")],
-        )
+    print_table(
+        ["route", "requests", "items", "items/s", "p50 ms", "p90 ms", "p99 ms", "max ms"],
+        [_route(name, **report[name]) for name in ("choose", "feedback")],
     )
     click.echo(f"\nfallbacks: {report['fallbacks']:,}")
     for name in ("errors", "receipts"):
@@ -27,22 +25,18 @@ def show_report(report: dict[str, Any]) -> None:
         click.echo(f"{name}: {printable(counts) or 'none'}")
     click.echo()
     figures = {"regret": report["regret"], "lift per decision": report["lift"]}
-    show(
-        table(
-            [report["unit"], "true", "service's estimate", "its 95% interval"],
-            [[name, *map(_text, figure.values())] for name, figure in figures.items()],
-        )
+    print_table(
+        [report["unit"], "true", "service's estimate", "its 95% interval"],
+        [[name, *map(_text, figure.values())] for name, figure in figures.items()],
     )
     periods = report["periods"]
     click.echo()
-    show(
-        table(
-            ["part of the run", *map(str, range(1, len(periods) + 1))],
-            [
-                ["regret per decision", *(f"{p['regret_per_decision']:.2g}" for p in periods)],
-                ["to the best arm", *(f"{p['share_to_best']:.0%}" for p in periods)],
-            ],
-        )
+    print_table(
+        ["part of the run", *map(str, range(1, len(periods) + 1))],
+        [
+            ["regret per decision", *(f"{p['regret_per_decision']:.2g}" for p in periods)],
+            ["to the best arm", *(f"{p['share_to_best']:.0%}" for p in periods)],
+        ],
     )
     click.echo()
     for name, value in report["findings"].items():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+    from rich.console import Console
     from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -24,6 +24,7 @@ def print_json(value: Any, indent: int | None = 2) -> None:
 
 
 def printable(text: object) -> str:
+    """With control characters written as escapes."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
 
 
@@ -39,10 +40,6 @@ def console() -> "Console":
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
-def show(content: "RenderableType") -> None:
-    console().print(content)
-
-
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> "Table":
     """The first `names` columns hold text; the others hold numbers and are set to the right."""
     from rich.table import Table
@@ -53,6 +50,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], names: int 
     for row in rows:
         result.add_row(*map(printable, row))
     return result
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> None:
+    console().print(table(headings, rows, names))
 
 
 @contextmanager

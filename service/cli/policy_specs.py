@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PolicySpec:
+    """A policy as it was typed. Its parameters are checked when it is built."""
+
     label: str
     kind: type["Policy"]
     parameters: dict[str, Any]
@@ -35,6 +37,8 @@ class PolicySpec:
 
 
 class PolicyType(click.ParamType[PolicySpec]):
+    """The type of a `--policy` option."""
+
     name = "policy"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> PolicySpec:

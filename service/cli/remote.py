@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import click
 
+from service import defaults
 from service.cli import exits
 from service.cli.output import printable
 
@@ -39,6 +40,8 @@ def experiment_path(name: str, *rest: str) -> str:
 
 
 class Remote:
+    """A connection to a running service. Its errors are those of `exits`."""
+
     def __init__(self, url: str, key: str | None) -> None:
         import httpx
 
@@ -67,7 +70,7 @@ class Remote:
             try:
                 return response.json() if response.read() else None
             except ValueError:
-                raise self._stranger(response) from None
+                raise self._foreign_answer(response) from None
 
     @contextmanager
     def stream(
@@ -75,8 +78,7 @@ class Remote:
     ) -> Iterator["httpx.Response"]:
         import httpx
 
-        params = {key: value for key, value in query.items() if value is not None}
-        params = {key: value for key, value in params.items() if value is not False}
+        params = {name: x for name, x in query.items() if x is not None and x is not False}
         try:
             request = self._http.build_request(method, path, json=body, params=params)
         except ValueError as error:
@@ -101,13 +103,13 @@ class Remote:
             problem = response.json()
             message = printable(problem["detail"]) if problem["code"] else ""
         except (ValueError, KeyError, TypeError):
-            return self._stranger(response)
+            return self._foreign_answer(response)
         if response.is_server_error:
             return exits.UnreachableError(message)
         kind = _BY_STATUS.get(response.status_code, exits.RefusedError)
         return kind(f"{message}\n{_HINTS.get(str(problem['code']), '')}".strip())
 
-    def _stranger(self, response: "httpx.Response") -> click.ClickException:
+    def _foreign_answer(self, response: "httpx.Response") -> click.ClickException:
         moved = response.headers.get("location")
         return exits.UnreachableError(
             f"{self._shown_url} answered {response.status_code}, but not as manyarms does"
@@ -116,13 +118,25 @@ class Remote:
         )
 
 
+def warn_of_gone(log: "httpx.Response") -> str | None:
+    """Warns if the start of the requested range has left the log, and returns that time."""
+    gone_before: str | None = log.headers.get("Manyarms-Gone-Before")
+    if gone_before:
+        click.echo(
+            f"Warning: decisions made before {printable(gone_before)} are gone from the log, "
+            "by its retention or for lack of memory, and are missing here.",
+            err=True,
+        )
+    return gone_before
+
+
 def remote_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --url and --key, and passes them on as `remote`."""
 
     @click.option(
         "--url",
         envvar="MANYARMS_URL",
-        default="http://127.0.0.1:8000",
+        default=f"http://{defaults.HOST}:{defaults.PORT}",
         show_default=True,
         show_envvar=True,
         help="The service.",

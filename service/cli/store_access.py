@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from service.cli.exits import NotFoundError, RefusedError, UnreachableError
-from service.cli.output import print_json, show, table
+from service.cli.output import print_json, print_table
 from service.cli.setting_options import read_settings
 
 if TYPE_CHECKING:
@@ -73,8 +73,6 @@ def report(logged: Mapping[str, int], as_json: bool) -> None:
     if as_json:
         print_json({"experiments": [{"name": n, "decisions": d} for n, d in logged.items()]})
     else:
-        show(
-            table(
-                ["experiment", "decisions in its log"], [(n, f"{d:,}") for n, d in logged.items()]
-            )
+        print_table(
+            ["experiment", "decisions in its log"], [(n, f"{d:,}") for n, d in logged.items()]
         )

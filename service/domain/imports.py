@@ -17,6 +17,8 @@ def _slot(given: object) -> object:
 
 
 class ImportRow(Model):
+    """The totals of some past decisions of one arm, or a single decision."""
+
     arm: Name
     count: Annotated[Amount, Field(ge=0)] = 1.0
     reward_sum: Number
@@ -28,6 +30,8 @@ class ImportRow(Model):
 
 
 class Import(Model):
+    """Past results for an experiment to learn from."""
+
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -42,5 +46,7 @@ class Import(Model):
 
 
 class ImportReceipt(TypedDict):
+    """Whether the import was new, and how many observations it added."""
+
     status: Literal["applied", "duplicate"]
     observations: float

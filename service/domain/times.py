@@ -1,4 +1,4 @@
-"""Times as people, programs and warehouses write them."""
+"""Parses times in the forms that people, programs and data warehouses write."""
 
 import re
 from contextlib import suppress
@@ -36,7 +36,7 @@ def parse_moment(text: str, dates: str | None = None) -> datetime:
     if match or " " not in text:  # else `fromisoformat` may pass over a word, such as PM
         with suppress(ValueError):
             return datetime.fromisoformat(text)
-    return _spelled(text, dates)
+    return _parse_free_form(text, dates)
 
 
 def date_orders(text: str) -> list[str]:
@@ -55,7 +55,7 @@ def _unix_seconds(number: float) -> float:
     raise ValueError("is not a Unix time; if it is a spreadsheet's, format the column as dates")
 
 
-def _spelled(text: str, dates: str | None) -> datetime:
+def _parse_free_form(text: str, dates: str | None) -> datetime:
     from dateutil import parser
 
     if len(text) > _LONGEST:

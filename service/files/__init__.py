@@ -1,1 +1,1 @@
-"""Reads users' files: tables, definitions and logs."""
+"""Reads users' files: tables, definitions and logs. Nothing here prints or calls the service."""

@@ -1,64 +1,64 @@
-"""Reads past decisions for `import` and `evaluate`: which rows count, and what they have in common.
+"""Reads a log of past decisions for `import` and `evaluate`, and decides which rows count.
 
 Whether a row counts can depend on rows further down, and a pipe can be read only once. So the
-checked rows wait in a temporary file.
+checked rows are kept in a temporary file until the whole log has been read.
 """
 
-import pickle
 from array import array
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import repeat
-from tempfile import SpooledTemporaryFile
+from itertools import compress, repeat
 from typing import Any, Generic, TypeVar
 
 from service.files.open_windows import CLOSED, MISS, PENDING, REPEAT, SUCCESS, open_rows
+from service.files.spool import Spool
 from service.files.tables import (
+    FileError,
     KnownNames,
     Row,
-    Table,
-    TableError,
+    TableReader,
     column_key,
+    memoized,
     parse_time,
-    remembering,
     text_of,
 )
 
 T = TypeVar("T")
-Details = Callable[[Row, float | None], T | str]
-"""From a row and its reward, what else a command needs of it, or why to skip it."""
+Record = tuple[int, float | None, T]
+"""A row's position, reward and details. Plain tuples are several times quicker to spool."""
 
 SHARED_FIELDS = ("arm", "reward", "position", "context", "reason", "status", "time")
 LABELS = ("experiment", "reason", "status", "position")
-_UNLEARNED = ("forced", "fallback")
-_UNSEEN = ("void", "unconfirmed")
-_STATES = {"pending": PENDING, "defaulted": CLOSED, "silent": CLOSED}
-_AWAITED = "skipped: pending"
-_AS_RECENT = "skipped: as recent as the pending ones"
-_BATCH = 2000
-_SPOOL_IN_MEMORY = 2**22
+"""The fields that decide whether a row is skipped."""
+_SKIPPED_REASONS = ("forced", "fallback")
+_SKIPPED_STATUSES = ("void", "unconfirmed")
+_KIND_OF_STATUS = {"pending": PENDING, "defaulted": CLOSED, "silent": CLOSED}
+_PENDING_NOTE = "skipped: pending"
+_RECENT_NOTE = "skipped: as recent as the pending ones"
 
 
 @dataclass(frozen=True)
-class Rules:
+class LogOptions:
+    """How to read a log, and which of its rows to use."""
+
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """Each field's column, where it has another name. An empty one: do not read the field."""
+    """The column of each field that has another name. An empty name leaves the field unread."""
     first_position: int = 1
     default: float | None = None
     """What a missing reward counts as."""
     needs_default: bool = False
-    """Without a default, a missing reward is a fault and not a row to skip."""
+    """With no default, refuse a missing reward instead of skipping its row."""
     experiment: str | None = None
-    """Skip the rows of others."""
+    """Skip the rows of any other experiment."""
     only_position: int | None = None
     include_pending: bool = False
     open_since: float | None = None
-    """From this time on, even a decision that was answered may yet earn more."""
+    """From this time on, even an answered decision may still get more feedback."""
     keep_repeats: bool = False
-    """Whether `unfiltered` will be asked for."""
+    """Keep sticky repeats for `LogReader.unfiltered`."""
 
 
 def required_columns(fields: Collection[str], renamed: Mapping[str, str]) -> list[str]:
@@ -66,7 +66,9 @@ def required_columns(fields: Collection[str], renamed: Mapping[str, str]) -> lis
     return [*(renamed.get(name, name) for name in fields), *others]
 
 
-def columns_of(table: Table, fields: Collection[str], renamed: Mapping[str, str]) -> dict[str, str]:
+def columns_of(
+    table: TableReader, fields: Collection[str], renamed: Mapping[str, str]
+) -> dict[str, str]:
     """The column of each field that the table has."""
     taken = set(map(column_key, renamed.values()))
     return {
@@ -76,8 +78,8 @@ def columns_of(table: Table, fields: Collection[str], renamed: Mapping[str, str]
     }
 
 
-def is_export(table: Table) -> bool:
-    """The service wrote it, so its names are spelled as they were served."""
+def is_export(table: TableReader) -> bool:
+    """Whether the service wrote the table. If so, its names are spelled as they were served."""
     return table.has("least_probability")
 
 
@@ -89,154 +91,142 @@ def json_in(row: Row, column: str | None, kind: type) -> Any:
     return value
 
 
-class DecisionLog(Generic[T]):
-    """Iterating gives the (position, reward, details) of each row that counts, in the file's order.
+class LogReader(Generic[T]):
+    """Checks every row of a log. Iterating then gives the rows that count, in the file's order.
 
-    The reward is None in a table of totals, which has no `reward` among its `columns`.
+    `parse` takes a row and its reward. It returns the details that the caller needs, or a string
+    that says why the row is skipped. The reward is None if `columns` has no `reward`.
     """
 
-    def __init__(self, table: Table, columns: Mapping[str, str], rules: Rules) -> None:
-        self._table, self._columns, self._rules = table, columns, rules
-        self._spool = SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115
-        self._batches = 0
-        self._states = bytearray()
-        self._open: list[bool] | None = None
-        self._ours = table.known_names([rules.experiment or ""], usual="exact")
-        self._nearly_ours = KnownNames([rules.experiment or ""])
+    def __init__(
+        self,
+        table: TableReader,
+        columns: Mapping[str, str],
+        options: LogOptions,
+        parse: Callable[[Row, float | None], T | str],
+    ) -> None:
+        self._table, self._columns, self._options, self._parse = table, columns, options, parse
+        self._experiment = table.known_names([options.experiment or ""], "exact")
+        self._similar_experiment = KnownNames([options.experiment or ""])
+        self._time_column = columns.get("time") if "status" in columns else None
+        # These three have an item for each row that counts or that shows which windows were open.
+        self._kinds = bytearray()
+        self._records = Spool[Record[T] | None]()
+        self._times = Spool[tuple[int, str | None]]()
         self.notes: Counter[str] = Counter()
-        """How many rows were skipped or filled in, by cause. Whole once it has been iterated."""
+        """How many rows were skipped or filled in, by cause. Iterating completes it."""
+        self._read()
+        self._open = self._find_open()
 
-    def __enter__(self) -> "DecisionLog[T]":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._spool.close()
-
-    def read(self, details: Details[T]) -> None:
-        """Checks every row."""
-        columns, misses = self._columns, (None, self._rules.default or 0)
-        labels = remembering([columns[name] for name in LABELS if name in columns], self._labels)
-        time = columns.get("time") if "status" in columns else None
-        times: list[tuple[int, str | None]] = []
-        records: list[Any] = []
-        for row in self._table:
-            cause, state, position = labels(row)
-            record = None
-            if state == REPEAT:
-                record = self._repeat(row, details)
-            elif state is not None and not cause:
-                record = self._record(row, position, state, details)
-                if isinstance(record, str):
-                    cause, record = record, None
-                elif state == SUCCESS and record[1] in misses:
-                    state = MISS
-            if cause:
-                self.notes[cause] += 1
-                # A skipped row may still tell which windows were open.
-                if state is None or state == SUCCESS:
-                    continue
-            assert state is not None
-            self._states.append(state)
-            records.append(record)
-            if time:
-                times.append((row.line, row.optional_text(time)))
-            if len(records) == _BATCH:
-                self._store(times, records)
-        self._store(times, records)
-        since = self._rules.open_since if time else None
-        if not self._rules.include_pending and (since or PENDING in self._states):
-            self._find_open(time, since)
-
-    def __iter__(self) -> Iterator[tuple[int, float | None, T]]:
-        default, has_rewards = self._rules.default, "reward" in self._columns
-        for record, state, is_open in zip(
-            self._records(), self._states, self._open or repeat(False), strict=False
-        ):
-            if record is None or state == REPEAT:
+    def __iter__(self) -> Iterator[Record[T]]:
+        default, has_rewards = self._options.default, "reward" in self._columns
+        for record, kind, is_open in zip(self._records, self._kinds, self._open, strict=False):
+            if record is None or kind == REPEAT:
                 continue
+            position, reward, details = record
             if is_open:
-                self.notes[_AS_RECENT] += 1
-            elif record[1] is None and has_rewards:
-                what = "still awaiting feedback" if state == PENDING else "without a reward"
+                self.notes[_RECENT_NOTE] += 1
+            elif reward is None and has_rewards:
+                what = "still awaiting feedback" if kind == PENDING else "without a reward"
                 self.notes[f"{what}, counted as {default:g}"] += 1
-                yield record[0], default, record[2]
+                yield position, default, details
             else:
                 yield record
 
-    def unfiltered(self) -> Iterator[tuple[int, float | None, T]]:
-        """With sticky repeats and recent answers, and with every row in the top slot."""
-        default = self._rules.default if "reward" in self._columns else None
-        for record, state in zip(self._records(), self._states, strict=True):
-            if record and state != PENDING:
-                yield 1, default if record[1] is None else record[1], record[2]
+    def unfiltered(self) -> Iterator[Record[T]]:
+        """Also gives sticky repeats and recent answers, and puts every row in the top slot."""
+        default = self._options.default if "reward" in self._columns else None
+        for record, kind in zip(self._records, self._kinds, strict=True):
+            if record and kind != PENDING:
+                _, reward, details = record
+                yield 1, default if reward is None else reward, details
 
-    def nothing_left(self, cause: str) -> TableError:
+    def nothing_left(self, cause: str) -> FileError:
+        """The error for a log in which no row counts. It lists what was skipped."""
         cause += "".join(f"; {count:,} {note}" for note, count in self.notes.items())
-        if self.notes[_AWAITED] or self.notes[_AS_RECENT]:
+        if self.notes[_PENDING_NOTE] or self.notes[_RECENT_NOTE]:
             cause += (
                 ".\nThese decisions may still get feedback, and what has come so far is not a fair "
                 "sample. Wait until their windows have closed, or pass --include-pending to count "
                 "silence as the default."
             )
-        return TableError(self._table.source, None, cause)
+        return self._table.error(cause)
 
-    def _record(self, row: Row, position: int, state: int, details: Details[T]) -> Any:
-        """As iterating gives it, or else why it is skipped."""
-        reward, rules = None, self._rules
+    def _read(self) -> None:
+        columns, misses = self._columns, (None, self._options.default or 0)
+        classify = memoized([columns[name] for name in LABELS if name in columns], self._classify)
+        for row in self._table:
+            skipped, kind, position = classify(row)
+            record = None
+            if kind == REPEAT:
+                with suppress(FileError):  # it does not count, so its faults do not matter
+                    record, _ = self._record(row, position, kind)
+            elif not skipped:
+                record, skipped = self._record(row, position, kind)
+            if skipped:
+                self.notes[skipped] += 1
+            if kind == SUCCESS and record:
+                _, reward, _ = record
+                kind = MISS if reward in misses else SUCCESS
+            # A skipped row is kept if it can show which windows were open.
+            if kind is not None and (record or kind != SUCCESS):
+                self._kinds.append(kind)
+                self._records.append(record)
+                if self._time_column:
+                    self._times.append((row.line, row.optional_text(self._time_column)))
+
+    def _record(
+        self, row: Row, position: int, kind: int | None
+    ) -> tuple[Record[T] | None, str | None]:
+        """The row's record, or else why it is skipped."""
+        reward = None
         if column := self._columns.get("reward"):
             reward = row.optional_number(column)
-            if reward is None and rules.default is None:
-                if rules.needs_default and state != CLOSED:
+            if reward is None and self._options.default is None:
+                if self._options.needs_default and kind != CLOSED:
                     fix = "say what that counts as, like --default 0"
                     raise row.error(f"{column} has no value; {fix}")
-                return "skipped: without a reward"
-        found = details(row, reward)
-        return found if isinstance(found, str) else (position, reward, found)
+                return None, "skipped: without a reward"
+        details = self._parse(row, reward)
+        return (None, details) if isinstance(details, str) else ((position, reward, details), None)
 
-    def _repeat(self, row: Row, details: Details[T]) -> Any:
-        """It does not count, so a fault in it does not matter."""
-        with suppress(TableError):
-            if not isinstance(record := self._record(row, 1, REPEAT, details), str):
-                return record
-        return None
-
-    def _labels(self, row: Row) -> tuple[str | None, int | None, int]:
-        """Why the row is skipped, if it is; its state, if it bears on the others; its position."""
-        columns, rules = self._columns, self._rules
+    def _classify(self, row: Row) -> tuple[str | None, int | None, int]:
+        """Why the row is skipped, if it is; its kind, if other rows depend on it; its position."""
+        columns, options = self._columns, self._options
         if "experiment" in columns and self._is_of_another(row):
             return "skipped: of another experiment", None, 1
         reason, status = (
             (row.optional_text(columns[name]) or "").lower() if name in columns else ""
             for name in ("reason", "status")
         )
-        if reason in _UNLEARNED or status in _UNSEEN:
-            return f"skipped: {reason if reason in _UNLEARNED else status}", None, 1
-        state = _STATES.get(status, SUCCESS)
+        if reason in _SKIPPED_REASONS or status in _SKIPPED_STATUSES:
+            return f"skipped: {reason if reason in _SKIPPED_REASONS else status}", None, 1
+        kind = _KIND_OF_STATUS.get(status, SUCCESS)
         if reason == "sticky":
-            return "skipped: sticky", REPEAT if rules.keep_repeats and state != PENDING else None, 1
-        if state == PENDING and not rules.include_pending:
-            return _AWAITED, state, 1
+            is_kept = options.keep_repeats and kind != PENDING
+            return "skipped: sticky", REPEAT if is_kept else None, 1
+        if kind == PENDING and not options.include_pending:
+            return _PENDING_NOTE, kind, 1
         position = self._position(row) if "position" in columns else 1
-        if rules.only_position and position != rules.only_position:
-            return f"skipped: not in position {rules.only_position}", state, position
-        return None, state, position
+        if options.only_position and position != options.only_position:
+            return f"skipped: not in position {options.only_position}", kind, position
+        return None, kind, position
 
     def _is_of_another(self, row: Row) -> bool:
         name = row.optional_text(self._columns["experiment"])
-        if name is None or self._ours.find(name):
+        if name is None or self._experiment.find(name):
             return False
-        if self._nearly_ours.find(name):
+        if self._similar_experiment.find(name):
             self._table.remark(f"{name!r} is read as another experiment, unless --names is loose")
         return True
 
     def _position(self, row: Row) -> int:
-        column, first = self._columns["position"], self._rules.first_position
+        column, first = self._columns["position"], self._options.first_position
         ignore = "if this column is not the slot of a slate, pass --column position="
         try:
             number = row.optional_number(column)
-        except TableError as error:
-            error.args = (f"{error} ({ignore})",)
-            raise
+        except FileError as error:
+            raise error.with_hint(ignore) from None
         if number is None:
             return 1
         if number == 0 < first:
@@ -246,45 +236,36 @@ class DecisionLog(Generic[T]):
             raise row.error(f"{column} {number:g} should be a whole number from {first} ({ignore})")
         return int(number) + 1 - first
 
-    def _find_open(self, time: str | None, since: float | None) -> None:
-        moments = array("d", self._moments(time) if time else range(len(self._states)))
-        self._open = open_rows(moments, self._states, since)
-        if not time:
-            if CLOSED in self._states[self._states.find(PENDING) :]:
-                self._table.remark(
-                    "pending rows come before closed ones, and no column is named `time`; "
-                    "unless the rows are in order of time, name one with --column time=COLUMN"
-                )
-        elif any(self._open):
-            first = min(at for at, is_open in zip(moments, self._open, strict=True) if is_open)
+    def _find_open(self) -> Iterable[bool]:
+        """For each kept row, whether to leave it out because windows were still open."""
+        column, kinds = self._time_column, self._kinds
+        since = self._options.open_since if column else None
+        if self._options.include_pending or not (since or PENDING in kinds):
+            return repeat(False)
+        times = array("d", self._parsed_times(column) if column else range(len(kinds)))
+        found = open_rows(times, kinds, since)
+        if not column and CLOSED in kinds[kinds.find(PENDING) :]:
+            self._table.remark(
+                "pending rows come before closed ones, and no column is named `time`; "
+                "unless the rows are in order of time, name one with --column time=COLUMN"
+            )
+        elif column and any(found):
             with suppress(ValueError, OverflowError):
-                start = datetime.fromtimestamp(first, UTC).isoformat().replace("+00:00", "Z")
+                first = datetime.fromtimestamp(min(compress(times, found)), UTC)
+                start = first.isoformat().replace("+00:00", "Z")
                 self._table.remark(
                     f"windows were still open from {start}, so those rows are left out"
                 )
+        return found
 
-    def _moments(self, column: str) -> Iterator[float]:
-        last, moment = "", 0.0
-        for times, _ in self._stored():
-            for line, text in times:
-                if text != last:
-                    try:
-                        last, moment = text, parse_time(text or "")
-                    except ValueError:  # the column's other values may settle it
-                        last = text
-                        moment = self._table.cell(line, column, text).time(column)
-                yield moment
-
-    def _store(self, times: list[Any], records: list[Any]) -> None:
-        pickle.dump((times, pickle.dumps(records)), self._spool)
-        self._batches += 1
-        times.clear()
-        records.clear()
-
-    def _stored(self) -> Iterator[tuple[list[Any], bytes]]:
-        self._spool.seek(0)
-        return (pickle.load(self._spool) for _ in range(self._batches))
-
-    def _records(self) -> Iterator[Any]:
-        for _, records in self._stored():
-            yield from pickle.loads(records)
+    def _parsed_times(self, column: str) -> Iterator[float]:
+        previous: str | None = ""
+        time = 0.0
+        for line, text in self._times:
+            if text != previous:
+                previous = text
+                try:
+                    time = parse_time(text or "")
+                except ValueError:  # the column's other values may settle how to read it
+                    time = self._table.cell(line, column, text).time(column)
+            yield time

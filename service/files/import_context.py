@@ -6,21 +6,22 @@ from functools import lru_cache
 from typing import Any
 
 from service.files.decision_log import is_export, json_in
-from service.files.tables import FoundNames, KnownNames, Row, Table, column_key
+from service.files.tables import FoundNames, KnownNames, Row, TableReader, column_key
 
 
 class ContextReader:
+    """Takes features from their own `columns`, and from the JSON objects in the `nested` column."""
+
     def __init__(
         self,
-        table: Table,
+        table: TableReader,
         features: Mapping[str, Any],
         columns: Mapping[str, str],
         nested: str | None,
     ) -> None:
-        """`columns` are those of single features, and `nested` is that of JSON objects."""
         self._table, self._features, self._columns, self._nested = table, features, columns, nested
         usual = "exact" if is_export(table) else None
-        # With no list to go by, only the live traffic knows whether Paris and PARIS are one.
+        # If a category has no list of values, Paris and PARIS stay two, as in live traffic.
         self._names: dict[str, KnownNames | FoundNames] = {
             name: table.found_names(usual or "printed")
             if kind == "category"
@@ -35,7 +36,7 @@ class ContextReader:
         self._unseen = set(features)
 
     def read(self, row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The context as written, and the values that should be sent otherwise."""
+        """The context as written, and the values whose spelling has to be corrected."""
         written: dict[str, Any] = {}
         corrected: dict[str, Any] = {}
         for key, value in (json_in(row, self._nested, dict) or {}).items():
@@ -64,7 +65,7 @@ class ContextReader:
             self._unseen -= {name for name, v in (written | corrected).items() if v is not None}
         return written, corrected
 
-    def finish(self) -> None:
+    def remark_on_unseen(self) -> None:
         if self._unseen and len(self._unseen) < len(self._features):
             names = ", ".join(map(repr, sorted(self._unseen)[:10]))
             self._table.remark(f"no row has a value for {names}; see --column")

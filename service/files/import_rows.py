@@ -5,93 +5,94 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from service.cli.output import plural
 from service.domain import limits
 from service.domain.reward_sums import possible_sum
 from service.files.decision_log import (
     LABELS,
     SHARED_FIELDS,
-    DecisionLog,
-    Rules,
+    LogOptions,
+    LogReader,
+    Record,
     columns_of,
     is_export,
 )
 from service.files.import_context import ContextReader
-from service.files.tables import Row, Table, TableError, remembering
+from service.files.tables import Row, TableReader, memoized
 
 FIELDS = (*SHARED_FIELDS, "count", "reward_sum", "reward_mean", "reward_squares", "experiment")
 _OUTCOMES = ("reward", "reward_sum", "reward_mean")
-_NO_CONTEXT: tuple[dict[str, Any], dict[str, Any]] = ({}, {})
 
-_Details = tuple[str, dict[str, Any] | None, dict[str, Any], dict[str, Any]]
-"""The arm, its totals unless the table is a log, and the context as written and its corrections."""
+Json = dict[str, Any]
+_Details = tuple[str, Json | None, Json, Json]
+"""The arm, its totals (None in a log), the context as written, and corrections to the context."""
 
 
-class History:
-    """Checks each row against the definition, so that a fault is reported with its line."""
+class ImportFile:
+    """A table to import. Each row is checked against the definition, so a fault has its line."""
 
     def __init__(
-        self, table: Table, definition: Mapping[str, Any], rules: Rules, skip_unknown: bool
+        self,
+        table: TableReader,
+        definition: Mapping[str, Any],
+        options: LogOptions,
+        skip_unknown: bool,
     ) -> None:
-        self._table, self._skip_unknown = table, skip_unknown
-        self._reward, self._renamed = definition["reward"], rules.renamed
+        self._table, self._skip_unknown, self._reward = table, skip_unknown, definition["reward"]
         self._arms = table.known_names(
             (arm["name"] for arm in definition["arms"]), "exact" if is_export(table) else None
         )
-        features: dict[str, Any] = definition.get("context") or {}
-        if strangers := rules.renamed.keys() - {*FIELDS, *features}:
+        features, renamed = definition.get("context") or {}, options.renamed
+        if unknown := renamed.keys() - {*FIELDS, *features}:
             known = ", ".join([*FIELDS, *features])
-            raise TableError(table.source, None, f"--column takes {known}; not {min(strangers)!r}")
-        # A feature may have one of the labels' names. An export keeps its features in `context`.
-        flat = [name for name in features if name in rules.renamed or not is_export(table)]
+            raise table.error(f"--column takes {known}; not {min(unknown)!r}")
+        # A feature named `position`, say, takes that column from the field. In an export it does
+        # not, because an export keeps its features in `context`.
+        flat = [name for name in features if name in renamed or not is_export(table)]
         fields = [name for name in FIELDS if name not in (*LABELS, "time") or name not in flat]
-        self._columns = columns_of(table, fields, rules.renamed)
-        self._arm_of = remembering([self._columns["arm"]], self._arm)
-        self._outcome = self._find_outcome()
+        self._columns = columns_of(table, fields, renamed)
+        self._arm_of = memoized([self._columns["arm"]], self._arm)
+        self._outcome = self._find_outcome(renamed)
         if self._outcome != "reward":
             self._columns.pop("reward", None)
         self._contexts = features and ContextReader(
-            table, features, columns_of(table, flat, rules.renamed), self._columns.get("context")
+            table, features, columns_of(table, flat, renamed), self._columns.get("context")
         )
-        rules = replace(rules, default=self._reward["default"], keep_repeats=True)
-        self.log = DecisionLog[_Details](table, self._columns, rules)
-        self.rows = 0
+        options = replace(options, default=self._reward["default"], keep_repeats=True)
+        self.log = LogReader[_Details](table, self._columns, options, self._details)
+        if self._contexts:
+            self._contexts.remark_on_unseen()
+        self.rows_used = 0
         self.counts: Counter[str] = Counter()
         self.reward_sums: dict[str, float] = {}
 
-    def read(self) -> None:
-        self.log.read(self._details)
-        if self._contexts:
-            self._contexts.finish()
-
-    def entries(self) -> Iterator[dict[str, Any]]:
+    def entries(self) -> Iterator[Json]:
+        """The rows to send. Iterating them fills in `rows_used`, `counts` and `reward_sums`."""
         for entry in self._grouped(self._counted()):
             arm = entry["arm"]
             self.counts[arm] += entry["count"]
             self.reward_sums[arm] = self.reward_sums.get(arm, 0.0) + entry["reward_sum"]
             yield entry
 
-    def former_entries(self) -> Iterator[dict[str, Any]]:
+    def former_entries(self) -> Iterator[Json]:
         """What version 0.1.0 sent for the same file, which the service may have on record."""
         return self._grouped(
             (position, reward, (arm, totals, context, {}))
             for position, reward, (arm, totals, context, _) in self.log.unfiltered()
         )
 
-    def _counted(self) -> Iterator[tuple[int, float | None, _Details]]:
+    def _counted(self) -> Iterator[Record[_Details]]:
         for record in self.log:
-            self.rows += 1
-            if self._contexts and not (record[2][2] or record[2][3]):
+            _, _, (_, _, context, corrected) = record
+            self.rows_used += 1
+            if self._contexts and not (context or corrected):
                 self.log.notes["without any context feature"] += 1
             yield record
 
-    def _grouped(
-        self, records: Iterable[tuple[int, float | None, _Details]]
-    ) -> Iterator[dict[str, Any]]:
+    def _grouped(self, records: Iterable[Record[_Details]]) -> Iterator[Json]:
         low, high = self._reward["min"], self._reward["max"]
-        sums: dict[tuple[str, int], list[float]] = {}
+        sums: dict[tuple[str, int], tuple[int, float, float]] = {}
         for position, reward, (arm, totals, context, corrected) in records:
-            # Far down a slate, the service has one estimate for all slots.
+            # The service has one estimate for all slots from this limit on.
             slot = position if position < limits.SLATE else limits.SLATE
             if totals is None:
                 assert reward is not None
@@ -99,41 +100,39 @@ class History:
                     reward = float(min(max(reward, low), high))
                 if not self._contexts:
                     # Without context, three sums say all that a log does, and fit in one call.
-                    if (cell := sums.get((arm, slot))) is None:
-                        cell = sums[arm, slot] = [0, 0.0, 0.0]
-                    cell[0] += 1
-                    cell[1] += reward
-                    cell[2] += reward * reward
+                    count, total, squares = sums.get((arm, slot), (0, 0.0, 0.0))
+                    sums[arm, slot] = count + 1, total + reward, squares + reward * reward
                     continue
                 totals = {"count": 1, "reward_sum": reward}
             if self._contexts:
-                totals["context"] = context | corrected if corrected else context
+                totals = totals | {"context": context | corrected}
             yield _entry(arm, slot, totals)
         for (arm, slot), (count, total, squares) in sums.items():
             yield _entry(
                 arm, slot, {"count": count, "reward_sum": total, "reward_squares": squares}
             )
 
-    def _find_outcome(self) -> str:
-        found = [field for field in _OUTCOMES if self._renamed.get(field)]
-        found = found or [field for field in _OUTCOMES if field in self._columns]
-        if not found:
+    def _find_outcome(self, renamed: Mapping[str, str]) -> str:
+        """The field that holds the rewards. One that `--column` names comes first."""
+        named = [field for field in _OUTCOMES if renamed.get(field)]
+        outcome = next((field for field in (*named, *_OUTCOMES) if field in self._columns), None)
+        if outcome is None:
             cause = (
                 "no column holds rewards. A log has `reward`; totals have `count` and `reward_sum`."
                 " Name yours like --column count=impressions --column reward_sum=clicks."
                 f" Found {', '.join(map(repr, self._table.columns[:40]))}"
             )
-        elif found[0] == "reward" and "count" in self._columns:
+        elif outcome == "reward" and "count" in self._columns:
             reward = self._columns["reward"]
             cause = (
                 f"beside a count, {reward!r} could be a sum or a mean; pass "
                 f"--column reward_sum={reward} or --column reward_mean={reward}"
             )
-        elif found[0] != "reward" and "count" not in self._columns:
-            cause = f"{found[0]} needs a `count` column; name yours like --column count=impressions"
+        elif outcome != "reward" and "count" not in self._columns:
+            cause = f"{outcome} needs a `count` column; name yours like --column count=impressions"
         else:
-            return found[0]
-        raise TableError(self._table.source, None, cause)
+            return outcome
+        raise self._table.error(cause)
 
     def _details(self, row: Row, reward: float | None) -> _Details | str:
         if (arm := self._arm_of(row)) is None:
@@ -144,7 +143,7 @@ class History:
         rules = self._reward
         if not (reward is None or rules["min"] <= reward <= rules["max"] or rules["clip"]):
             raise row.error(f"the reward {reward:g} is outside {self._range()}")
-        context, corrected = self._contexts.read(row) if self._contexts else _NO_CONTEXT
+        context, corrected = self._contexts.read(row) if self._contexts else ({}, {})
         return arm, totals, context, corrected
 
     def _arm(self, row: Row) -> str | None:
@@ -155,7 +154,7 @@ class History:
             raise row.error(f"the experiment has no arm {text!r}{near}; add it, or --skip-unknown")
         return arm
 
-    def _totals(self, row: Row) -> dict[str, Any] | str:
+    def _totals(self, row: Row) -> Json | str:
         count = row.integer(self._columns["count"])
         if count < 0:
             raise row.error(f"the count {count} is negative")
@@ -165,21 +164,19 @@ class History:
         total *= count if self._outcome == "reward_mean" else 1
         reward_sum = possible_sum(total, count, self._reward["min"], self._reward["max"])
         if not count or reward_sum is None:
-            raise row.error(
-                f"{plural(count, 'reward')} in {self._range()} cannot add up to {total:g}"
-            )
+            rewards = "1 reward" if count == 1 else f"{count:,} rewards"
+            raise row.error(f"{rewards} in {self._range()} cannot add up to {total:g}")
         entry = {"count": count, "reward_sum": reward_sum}
-        if "reward_squares" in self._columns:
-            squares = row.optional_number(self._columns["reward_squares"])
-            if squares is not None:
-                if squares < total * total / count * (1 - 1e-6):
-                    raise row.error(f"reward_squares {squares:g} is too small for that sum")
-                entry["reward_squares"] = squares
+        column = self._columns.get("reward_squares")
+        if column and (squares := row.optional_number(column)) is not None:
+            if squares < total * total / count * (1 - 1e-6):
+                raise row.error(f"reward_squares {squares:g} is too small for that sum")
+            entry["reward_squares"] = squares
         return entry
 
     def _range(self) -> str:
         return f"the experiment's range of {self._reward['min']:g} to {self._reward['max']:g}"
 
 
-def _entry(arm: str, slot: int, totals: dict[str, Any]) -> dict[str, Any]:
+def _entry(arm: str, slot: int, totals: Json) -> Json:
     return {"arm": arm, **totals} if slot == 1 else {"arm": arm, **totals, "position": slot}

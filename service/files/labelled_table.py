@@ -1,4 +1,4 @@
-"""A labelled table as a bandit problem: the arms are its labels, and the right one pays 1."""
+"""Reads a labelled table for the simulator: one column of labels, and the others as context."""
 
 import re
 import zlib
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from policies.core.problem import MISSING, Contexts, Ints, Problem
+from policies.core.problem import MISSING, Contexts, Problem
 from policies.features.layout import Layout
-from policies.simulation.worlds.base import Conditions, World
-from service.files.tables import Row, Table, TableError, column_key
+from policies.simulation.worlds.tables import Labelled
+from service.files.tables import FileError, Row, TableReader, column_key
 from service.files.total_row import refuse_totals
 
 _MOST_LISTED = 50
@@ -18,26 +18,8 @@ _MOST_SUMS = 2**22
 _DIGITS = re.compile(r"[+-]?[\d.,]*\d")
 
 
-class Labelled(World):
-    """Each run meets the rows in a shuffle of its own. Pseudo-regret counts the mistakes."""
-
-    def __init__(
-        self, problem: Problem, contexts: Contexts, labels: Ints, kinds: dict[str, str]
-    ) -> None:
-        self.problem, self.contexts, self.labels, self.kinds = problem, contexts, labels, kinds
-        self.length = len(labels)
-
-    def start(self, runs: int, rounds: int, rng: np.random.Generator) -> None:
-        self._order = np.array([rng.permutation(len(self.labels))[:rounds] for _ in range(runs)])
-
-    def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
-        rows = self._order[:, played : played + turns]
-        right = (self.labels[rows][..., None] == np.arange(self.problem.arms)).astype(np.float64)
-        return Conditions(right, right, contexts=self.contexts.take(rows.ravel()))
-
-
-def labelled_in(
-    table: Table, label: str, ignore: Sequence[str] = (), as_text: Sequence[str] = ()
+def read_labelled(
+    table: TableReader, label: str, ignore: Sequence[str] = (), as_text: Sequence[str] = ()
 ) -> Labelled:
     """A column is a number if most of its cells are, unless it is among `as_text`."""
     rows = list(table)
@@ -47,7 +29,7 @@ def labelled_in(
     left_out, texts = set(map(column_key, [label, *ignore])), set(map(column_key, as_text))
     features = [column for column in table.columns if column_key(column) not in left_out]
     if len(names) < 2 or not features:
-        raise TableError(table.source, None, "it takes two labels or more, and a column of context")
+        raise table.error("it takes two labels or more, and a column of context")
 
     numbers, codes, listed, kinds = [], [], [], {}
     for feature in features:
@@ -70,7 +52,7 @@ def labelled_in(
     )
     if problem.arms * Layout.of(problem).width ** 2 > _MOST_SUMS:
         cause = f"{len(names):,} labels and {len(features):,} columns of context are too many"
-        raise TableError(table.source, None, f"{cause}; check --label, or --ignore some columns")
+        raise table.error(f"{cause}; check --label, or --ignore some columns")
     contexts = Contexts(
         np.array(numbers, dtype=np.float64).reshape(-1, len(rows)).T,
         np.array(codes, dtype=np.int64).reshape(-1, len(rows)).T,
@@ -79,17 +61,17 @@ def labelled_in(
     return Labelled(problem, contexts, labels, kinds)
 
 
-def _categories(table: Table, rows: Sequence[Row], column: str) -> list[str | None]:
+def _categories(table: TableReader, rows: Sequence[Row], column: str) -> list[str | None]:
     find = table.found_names("loose").find
     return [find(row.optional_text(column) or "") or None for row in rows]
 
 
 def _mostly_numbers(rows: Sequence[Row], column: str) -> bool:
-    """So that a stray word or an unclear number is reported, and does not make them all text."""
+    """Goes by the majority, so that one stray word is reported and does not make them all text."""
     lead = 0
     for row in rows[:1000]:
         try:
             lead += row.optional_number(column) is not None
-        except TableError:
+        except FileError:
             lead += 1 if _DIGITS.fullmatch(row.text(column)) else -1
     return lead >= 0

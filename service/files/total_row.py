@@ -1,4 +1,4 @@
-"""Catches the row of totals that a spreadsheet often has at its foot, whatever its label."""
+"""Refuses the row of totals that often ends a spreadsheet, whatever its label."""
 
 import numpy as np
 

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from service.files.tables import Table, TableError
+from service.files.tables import TableReader
 
 HEADLINE_COLUMNS = ("test_id", "impressions", "clicks", "suspect_period")
 
 
-def headline_rates(table: Table) -> list[list[float]]:
+def headline_rates(table: TableReader) -> list[list[float]]:
     """For each test whose randomisation is not in doubt, the click rate of each headline."""
     tests: dict[str, list[float]] = defaultdict(list)
     find = table.found_names().find
@@ -19,7 +19,5 @@ def headline_rates(table: Table) -> list[list[float]]:
             tests[row.name("test_id", row.text("test_id"), find)].append(clicks / shown)
     # A lone row, such as a total, is no test.
     if not (rates := [each for each in tests.values() if len(each) > 1]):
-        raise TableError(
-            table.source, None, "there is no test of two headlines outside the suspect period"
-        )
+        raise table.error("there is no test of two headlines outside the suspect period")
     return rates

@@ -1,35 +1,30 @@
 """`manyarms apply`: make the service's experiments match a file."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import click
 
 from service.cli import exits
-from service.cli.files import FILE
+from service.cli.files import FILE, remark
 from service.cli.output import json_option, print_json, printable, progress_bar
 from service.cli.remote import Remote, experiment_path, remote_options
-from service.files.definitions import Declared, read_definitions
+from service.files.definition_changes import FieldChange, changes_between
+from service.files.definitions import NamedDefinition, read_definitions
 
 _CHANGES_SHOWN = 40
 _PLANNED = {"created": "would create", "updated": "would update", "reset": "would reset"}
 
 
 @dataclass(frozen=True)
-class Change:
-    path: str
-    old: Any
-    new: Any
+class ApplyPlan:
+    """What `apply` does to one experiment. `lost` says what learning that discards."""
 
-
-@dataclass(frozen=True)
-class Plan:
     name: str
     action: str
-    changes: list[Change]
-    lost: list[str] = field(default_factory=list)
+    changes: list[FieldChange]
+    lost: list[str]
 
 
 @click.command()
@@ -56,21 +51,17 @@ def command(
     banner:
       arms: [red, green]
     """
-    declared: dict[str, Declared] = {}
-    for each in (each for file in files for each in read_definitions(file, name)):
-        if declared.setdefault(each.name, each) is not each:
-            raise each.error(f"it is already defined in {declared[each.name].source}")
-
+    definitions = read_definitions(files, name, remark)
     plans = []
     with progress_bar("Checking") as show:
-        for each in declared.values():
+        for each in definitions.values():
             plans.append(_plan(remote, each, reset))
-            show(len(plans) / len(declared))
+            show(len(plans) / len(definitions))
     for index, plan in enumerate(plans):
         if plan.action != "unchanged" and not dry_run:
-            path, definition = experiment_path(plan.name), declared[plan.name].definition
+            path, definition = experiment_path(plan.name), definitions[plan.name].definition
             stored = remote.call("PUT", path, definition, reset=plan.action == "reset")
-            # A call that had to be sent again finds the change made, and names no loss.
+            # If the call had to be retried, the change was already made and no loss is listed.
             plans[index] = replace(plan, lost=stored.get("lost", plan.lost))
         if not as_json:
             _print(plans[index], dry_run)
@@ -78,50 +69,30 @@ def command(
         print_json({"dry_run": dry_run, "experiments": [asdict(plan) for plan in plans]})
 
 
-def _plan(remote: Remote, declared: Declared, may_reset: bool) -> Plan:
-    path, action = experiment_path(declared.name), "updated"
+def _plan(remote: Remote, named: NamedDefinition, may_reset: bool) -> ApplyPlan:
+    path, action = experiment_path(named.name), "updated"
     try:
         try:
-            wanted = remote.call("PUT", path, declared.definition, dry_run=True)
+            wanted = remote.call("PUT", path, named.definition, dry_run=True)
         except exits.ConflictError as conflict:
             if not may_reset:
                 cause = conflict.message.replace("?reset=true", "--reset")
-                raise exits.ConflictError(str(declared.error(cause))) from None
-            wanted = remote.call("PUT", path, declared.definition, dry_run=True, reset=True)
+                raise exits.ConflictError(str(named.error(cause))) from None
+            wanted = remote.call("PUT", path, named.definition, dry_run=True, reset=True)
             action = "reset"
     except exits.RefusedError as refusal:
-        raise declared.error(refusal.message) from None
+        raise named.error(refusal.message) from None
     lost = wanted.pop("lost", [])
     try:
         current = remote.call("GET", path)
     except exits.NotFoundError:
-        return Plan(declared.name, "created", list(_differences({}, _arms(wanted))))
-    if current == wanted:
-        return Plan(declared.name, "unchanged", [])
-    changes = list(_differences(_arms(current), _arms(wanted)))
-    changes += _differences(current | {"arms": None}, wanted | {"arms": None})
-    order = [[arm["name"] for arm in definition["arms"]] for definition in (current, wanted)]
-    return Plan(declared.name, action, changes or [Change("order of arms", *order)], lost)
+        return ApplyPlan(named.name, "created", changes_between(None, wanted), [])
+    if changes := changes_between(current, wanted):
+        return ApplyPlan(named.name, action, changes, lost)
+    return ApplyPlan(named.name, "unchanged", [], [])
 
 
-def _arms(definition: dict[str, Any]) -> dict[str, Any]:
-    """Arms are compared by name, not by their place in the list."""
-    return {
-        f"arms.{arm['name']}": {key: value for key, value in arm.items() if key != "name"}
-        for arm in definition["arms"]
-    }
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any], path: str = "") -> Iterator[Change]:
-    for key in old | new:
-        before, after = old.get(key), new.get(key)
-        if isinstance(before, dict) and isinstance(after, dict):
-            yield from _differences(before, after, f"{path}{key}.")
-        elif before != after:
-            yield Change(path + key, before, after)
-
-
-def _print(plan: Plan, dry_run: bool) -> None:
+def _print(plan: ApplyPlan, dry_run: bool) -> None:
     action = _PLANNED.get(plan.action, plan.action) if dry_run else plan.action
     click.echo(printable(f"{plan.name}: {action}"))
     for change in plan.changes[:_CHANGES_SHOWN]:

@@ -8,7 +8,7 @@ import click
 
 from service.cli import exits
 from service.cli.arguments import pairs, without_empty
-from service.cli.output import json_option, print_json, printable, show, table
+from service.cli.output import json_option, print_json, print_table, printable
 from service.cli.remote import Remote, experiment_path, remote_options
 
 
@@ -18,7 +18,7 @@ def _feature_value(remote: Remote, experiment: str, name: str, text: str) -> obj
     except ValueError:
         return text or None
     if str(number) == text and abs(number) < math.inf:
-        return number  # as a category it reads the same
+        return number  # if the feature is a category, the service turns it back into this text
     # Only the definition tells whether 007 or 1.50 is a number, and not every key may read it.
     with suppress(exits.UnauthorizedError):
         if remote.call("GET", experiment_path(experiment))["context"].get(name) == "number":
@@ -74,6 +74,6 @@ def command(
             + [json.dumps(slot.get(field), ensure_ascii=False) for field in extras]
             for slot in slots
         ]
-        show(table(["arm", "decision_id", "reason", "probability", *extras], rows, names=3))
+        print_table(["arm", "decision_id", "reason", "probability", *extras], rows, names=3)
     if answer.get("unknown"):
         click.echo(printable(f"Skipped unknown arms: {', '.join(answer['unknown'])}"), err=True)

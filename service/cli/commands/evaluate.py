@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections import Counter
-from dataclasses import asdict, replace
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
@@ -13,18 +12,22 @@ import click
 
 from service.cli import exits
 from service.cli.arguments import Moment, column_option, first_position_option, pending_option
-from service.cli.commands.export import warn_of_gone
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import json_option, plural, print_json, printable, progress_bar, show, table
+from service.cli.output import (
+    json_option,
+    plural,
+    print_json,
+    print_table,
+    printable,
+    progress_bar,
+)
 from service.cli.policy_specs import PolicySpec, PolicyType
-from service.cli.remote import Remote, experiment_path, remote_options
-from service.files.decision_log import Rules
-from service.files.tables import AmbiguousError, Conventions, KnownNames, TableError
+from service.cli.remote import Remote, experiment_path, remote_options, warn_of_gone
+from service.files.tables import AmbiguousError, Conventions, FileError, KnownNames
 
 if TYPE_CHECKING:
     from policies.estimators.offpolicy.log import Log
-    from policies.estimators.offpolicy.targets import Target
-    from service.files.evaluation_log import Reading
+    from service.files.evaluation_log import EvaluationOptions
 
 _ARMS_BY_DEFAULT = 10
 _FILE_ENDINGS = (
@@ -55,7 +58,12 @@ _CAUTIONS = {
 @click.option("--minimize", is_flag=True, help="Files: the rewards are costs.")
 @click.option("--default", type=float, help="What a missing reward counts as.")
 @pending_option
-@click.option("--position", type=click.IntRange(1), help="Use only this slot of slates, from 1.")
+@click.option(
+    "--position",
+    "only_position",
+    type=click.IntRange(1),
+    help="Use only this slot of slates, from 1.",
+)
 @first_position_option
 @click.option("--seed", type=click.IntRange(0), default=0, help="For replayed policies.")
 @table_options
@@ -63,22 +71,17 @@ _CAUTIONS = {
 @remote_options
 def command(
     source: str,
-    arms: tuple[str, ...],
+    arms: Sequence[str],
     splits: tuple[str, ...],
     uniform: bool,
     specs: tuple[PolicySpec, ...],
     since: str | None,
     until: str | None,
-    renamed: dict[str, str],
-    default: float | None,
-    include_pending: bool,
-    position: int | None,
-    first_position: int,
     seed: int,
     conventions: Conventions,
     as_json: bool,
     remote: Remote,
-    **options: Any,
+    **log_options: Any,
 ) -> None:
     """Estimate from a log what an arm, a split or a policy would have earned.
 
@@ -86,87 +89,56 @@ def command(
     columns arm, reward and probability. With nothing to evaluate named, it takes an even split
     and the ten arms served most.
     """
-    from policies.estimators.offpolicy.evaluation import evaluate, logged_value
-    from policies.estimators.offpolicy.targets import Replay
-    from service.files.evaluation_log import FIELDS, Reading
+    from service.files.evaluation import estimates, most_served, target_of
+    from service.files.evaluation_log import FIELDS, EvaluationOptions
 
-    rules = Rules(
-        renamed,
-        first_position,
-        default,
-        needs_default=True,
-        only_position=position,
-        include_pending=include_pending,
-    )
-    how = Reading(rules, **options)
-    if strangers := renamed.keys() - set(FIELDS):
-        raise click.UsageError(f"--column takes {', '.join(FIELDS)}; not {min(strangers)!r}")
-    if not math.isfinite(default or 0):
+    options = EvaluationOptions(needs_default=True, **log_options)
+    if unknown := options.renamed.keys() - set(FIELDS):
+        raise click.UsageError(f"--column takes {', '.join(FIELDS)}; not {min(unknown)!r}")
+    if not math.isfinite(options.default or 0):
         raise click.UsageError("--default should be a finite number")
     if _is_file(source):
         if since or until:
             raise click.UsageError("--since and --until are for experiments, not files")
-        log, notes = _read(FILE.convert(source, None, None), how, conventions)
+        log, notes = _read(FILE.convert(source, None, None), options, conventions)
     else:
-        log, notes = _download(remote, source, how, since=since, until=until)
+        log, notes = _download(remote, source, options, since=since, until=until)
 
     if not (arms or splits or uniform or specs):
-        served = Counter(log.arm.tolist()).most_common(_ARMS_BY_DEFAULT)
-        uniform, arms = True, tuple(log.problem.names[arm] for arm, _ in served)
+        uniform, arms = True, most_served(log, _ARMS_BY_DEFAULT)
     known = KnownNames(log.problem.names, loose=conventions.names != "exact")
     wanted = {"uniform": dict.fromkeys(log.problem.names, 1.0)} if uniform else {}
     wanted |= {f"arm {arm}": {_arm(known, arm): 1.0} for arm in arms}
     wanted |= {f"split {split}": _shares(known, split) for split in splits}
-    targets = {name: _fixed(log, shares) for name, shares in wanted.items()}
-    targets |= {f"policy {spec.label}": _replay(log, spec, seed) for spec in specs}
+    targets = {name: target_of(log, shares, seed) for name, shares in wanted.items()}
+    for spec in specs:
+        try:
+            targets[f"policy {spec.label}"] = target_of(log, spec.build(), seed)
+        except ValueError as error:
+            raise exits.RefusedError(f"Cannot replay {spec.label}: {error}.") from None
     with progress_bar("Evaluating") as advance:
-        found = evaluate(log, list(targets.values()), advance)
-    result = {
-        "decisions": len(log.arm),
-        "notes": notes,
-        "logged": asdict(logged_value(log)),
-        "targets": [
-            {"target": name, **asdict(evaluation)}
-            | ({"replayed_decisions": target.decisions} if isinstance(target, Replay) else {})
-            for (name, target), evaluation in zip(targets.items(), found, strict=True)
-        ],
-    }
+        result = {"decisions": len(log.arm), "notes": notes} | estimates(log, targets, advance)
     (print_json if as_json else _print)(result)
 
 
 def _is_file(source: str) -> bool:
-    looks_so = source.lower().endswith(_FILE_ENDINGS)
-    return source == "-" or looks_so or (os.path.exists(source) and not os.path.isdir(source))
+    has_ending = source.lower().endswith(_FILE_ENDINGS)
+    return source == "-" or has_ending or (os.path.exists(source) and not os.path.isdir(source))
 
 
-def _read(path: Any, how: "Reading", conventions: Conventions) -> tuple["Log", dict[str, int]]:
+def _read(
+    path: Any, options: "EvaluationOptions", conventions: Conventions
+) -> tuple["Log", dict[str, int]]:
     from service.files.evaluation_log import read_log
 
-    with reading(path, how.required, conventions) as rows:
-        return read_log(rows, how)
+    with reading(path, options.required, conventions) as rows:
+        return read_log(rows, options)
 
 
 def _download(
-    remote: Remote, name: str, how: "Reading", **span: str | None
+    remote: Remote, name: str, options: "EvaluationOptions", **span: str | None
 ) -> tuple["Log", dict[str, int]]:
-    definition = remote.call("GET", experiment_path(name))
-    reward = definition["reward"]
-    lasts = definition["sticky"] + reward["window"]
-    rules = replace(
-        how.rules,
-        first_position=1,
-        default=reward["default"] if how.rules.default is None else how.rules.default,
-        needs_default=False,
-        open_since=None if reward["aggregate"] == "first" else time() - lasts,
-    )
-    how = replace(
-        how,
-        rules=rules,
-        minimize=reward["goal"] == "minimize",
-        range=(reward["min"], reward["max"]),
-        arms=definition["arms"],
-        labels=[key for key, kind in (definition.get("context") or {}).items() if kind != "number"],
-    )
+    options = options.for_experiment(remote.call("GET", experiment_path(name)), time())
     with TemporaryDirectory() as folder:
         path = Path(folder, "log")
         decisions = experiment_path(name, "decisions")
@@ -176,8 +148,8 @@ def _download(
         if not path.stat().st_size:
             raise exits.RefusedError(f"The log of {name!r} has no decisions in that time.")
         try:
-            return _read(path, how, Conventions())
-        except TableError as error:
+            return _read(path, options, Conventions())
+        except FileError as error:
             raise exits.RefusedError(
                 str(error).replace(str(path), f"The log of {name!r}")
             ) from None
@@ -211,25 +183,6 @@ def _shares(known: KnownNames, split: str) -> dict[str, float]:
     return named
 
 
-def _fixed(log: "Log", shares: dict[str, float]) -> "Target":
-    import numpy as np
-
-    from policies.estimators.offpolicy.targets import fixed_split
-
-    return fixed_split(log, np.array([shares.get(name, 0.0) for name in log.problem.names]))
-
-
-def _replay(log: "Log", spec: PolicySpec, seed: int) -> "Target":
-    import numpy as np
-
-    from policies.estimators.offpolicy.targets import Replay
-
-    try:
-        return Replay(log, spec.build(), np.random.default_rng(seed))
-    except ValueError as error:
-        raise exits.RefusedError(f"Cannot replay {spec.label}: {error}.") from None
-
-
 def _print(result: dict[str, Any]) -> None:
     def cell(estimate: dict[str, Any] | None) -> str:
         if estimate is None:
@@ -248,7 +201,7 @@ def _print(result: dict[str, Any]) -> None:
         )
         for found in result["targets"]
     ]
-    show(table(["target", "support", *_ESTIMATORS.values(), "effective size"], rows, names=2))
+    print_table(["target", "support", *_ESTIMATORS.values(), "effective size"], rows, names=2)
     for found in result["targets"]:
         name = printable(found["target"])
         if caution := _CAUTIONS.get(found["support"]):

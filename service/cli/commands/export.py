@@ -10,8 +10,8 @@ import click
 
 from service.cli.arguments import Moment
 from service.cli.exits import UnreachableError
-from service.cli.output import print_json, printable, progress_bar
-from service.cli.remote import Remote, experiment_path, remote_options
+from service.cli.output import print_json, progress_bar
+from service.cli.remote import Remote, experiment_path, remote_options, warn_of_gone
 from service.files.whole_file import whole_file
 
 if TYPE_CHECKING:
@@ -55,18 +55,6 @@ def command(
         print_json({"file": output, "bytes": size, "gone_before": gone_before})
     else:
         click.echo(f"Saved {size:,} bytes of log to {output}", err=True)
-
-
-def warn_of_gone(log: "httpx.Response") -> str | None:
-    """The time before which the range that was asked for has left the log, if any of it has."""
-    gone_before: str | None = log.headers.get("Manyarms-Gone-Before")
-    if gone_before:
-        click.echo(
-            f"Warning: decisions made before {printable(gone_before)} are gone from the log, "
-            "by its retention or for lack of memory, and are missing here.",
-            err=True,
-        )
-    return gone_before
 
 
 def _body(log: "httpx.Response") -> Iterator[bytes]:

@@ -2,7 +2,7 @@
 
 import click
 
-from service.cli.output import json_option, print_json, show, table
+from service.cli.output import json_option, print_json, print_table
 from service.cli.remote import Remote, remote_options
 
 
@@ -20,7 +20,7 @@ def command(prefix: str, as_json: bool, remote: Remote) -> None:
             (each["name"], each["policy"], f"{each['arms']:,}", f"{each['decisions']:,}")
             for each in experiments
         ]
-        show(table(["experiment", "policy", "arms", "decisions"], rows, names=2))
+        print_table(["experiment", "policy", "arms", "decisions"], rows, names=2)
     elif prefix:
         click.echo(f"No experiment's name starts with {prefix!r}.", err=True)
     else:

@@ -5,19 +5,18 @@ import re
 import secrets
 import signal
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import Amount, Numbers, seed_option
+from service.cli.arguments import NumberList, NumberRange, integer_option, seed_option
 from service.cli.exits import ConflictError, RefusedError
 from service.cli.files import FILE, reading, table_options
 from service.cli.loadtest_report import show_report
 from service.cli.output import json_option, print_json, printable, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, remote_options
-from service.cli.setting_options import Command
+from service.domain import limits
 from service.files.tables import Conventions
 
 if TYPE_CHECKING:
@@ -25,35 +24,47 @@ if TYPE_CHECKING:
 
 _SECONDS = 10.0
 _RATES = [0.02, 0.03, 0.04, 0.05]
-_OPTIONS = {
+_WORLD_OPTIONS = {
     "clicks": {"rates"},
     "headlines": {"file", "size"},
     "carousel": {"size", "day"},
     "pricing": {"size"},
     "routing": set(),
 }
-"""Those that only some worlds take."""
 _FEWEST_ITEMS = 100
 
 
-def _amount(name: str, least: float, most: float, **more: Any) -> Callable[[Command], Command]:
-    return click.option(name, type=Amount(least, most), **more)
-
-
 @click.command()
-@click.argument("world", type=click.Choice(list(_OPTIONS)), default="clicks")
+@click.argument("world", type=click.Choice(list(_WORLD_OPTIONS)), default="clicks")
 @click.option("-p", "--policy", "spec", type=PolicyType(), default="auto", show_default=True)
 @click.option(
     "-n", "--decisions", type=click.IntRange(1), help="How many calls for a decision or a slate."
 )
-@_amount("--duration", 0.01, 1e8, help=f"In seconds.  [default: {_SECONDS:g}, without --decisions]")
-@_amount("--rate", 0.01, 1e8, help="Such calls a second.  [default: flat out]")
 @click.option(
-    "--batch", type=click.IntRange(1, 1000), default=1, help="Send them this many a request."
+    "--duration",
+    type=NumberRange(0.01, 1e8),
+    help=f"In seconds.  [default: {_SECONDS:g}, without --decisions]",
 )
-@click.option("--connections", type=click.IntRange(1, 500), default=16, show_default=True)
-@_amount("--delay", 0.001, 3600, default=0.5, show_default=True, help="Mean seconds to an outcome.")
-@click.option("--rates", type=Numbers(), help="clicks: each arm's.  [default: 0.02,0.03,0.04,0.05]")
+@click.option(
+    "--rate", type=NumberRange(0.01, 1e8), help="Such calls a second.  [default: flat out]"
+)
+@click.option(
+    "--batch",
+    type=click.IntRange(1, limits.BATCH_ITEMS),
+    default=1,
+    help="Send them this many a request.",
+)
+@integer_option("--connections", 16, most=500)
+@click.option(
+    "--delay",
+    type=NumberRange(0.001, 3600),
+    default=0.5,
+    show_default=True,
+    help="Mean seconds to an outcome.",
+)
+@click.option(
+    "--rates", type=NumberList(), help="clicks: each arm's.  [default: 0.02,0.03,0.04,0.05]"
+)
 @click.option("--file", type=FILE, help="headlines: the Upworthy archive's table.")
 @click.option(
     "--size",
@@ -79,6 +90,7 @@ def command(
 
     from loadtest.traffic.driver import Driver, Load, Target
     from loadtest.traffic.jobs.base import JobOptions
+    from loadtest.traffic.recorded import policy_json
     from loadtest.traffic.run import NameTaken, report_of, temporary_experiments
 
     name = given["name"] or f"loadtest-{secrets.token_hex(4)}"
@@ -87,8 +99,7 @@ def command(
     built = spec.build()
     if built.needs_full_feedback:
         raise click.UsageError(f"{built.name} needs full feedback; try `manyarms simulate live`.")
-    policy = {"name": built.name} | built.model_dump(mode="json", exclude_defaults=True)
-    job = _job(world, JobOptions(name, policy, given["delay"], given["seed"]), **given)
+    job = _job(world, JobOptions(name, policy_json(built), given["delay"], given["seed"]), **given)
     load = Load(
         given["decisions"] or math.inf,
         given["duration"] or (math.inf if given["decisions"] else _SECONDS),
@@ -132,7 +143,7 @@ def _job(world: str, job_options: "JobOptions", conventions: Conventions, **give
     from loadtest.traffic.jobs.routing import Routing
     from service.files.upworthy import HEADLINE_COLUMNS, headline_rates
 
-    for option in sorted(set().union(*_OPTIONS.values()) - _OPTIONS[world]):
+    for option in sorted(set().union(*_WORLD_OPTIONS.values()) - _WORLD_OPTIONS[world]):
         if given[option] is not None:
             raise click.UsageError(f"--{option} has no meaning for {world}.")
     size = given["size"]

@@ -10,21 +10,27 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from service.cli import exits
-from service.cli.output import console, json_option, plural, print_json, printable, show, table
+from service.cli.arguments import integer_option
+from service.cli.output import (
+    console,
+    json_option,
+    plural,
+    print_json,
+    printable,
+    table,
+)
 from service.cli.remote import Remote, experiment_path, remote_options
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-Stats = dict[str, Any]
+Json = dict[str, Any]
 
 
 @click.command()
 @click.argument("experiment", required=False)
 @click.option("--prefix", help="Total the experiments whose names start with this.")
-@click.option(
-    "--top", type=click.IntRange(1), default=20, show_default=True, help="How many arms to show."
-)
+@integer_option("--top", 20, help="How many arms to show.")
 @click.option("--watch", is_flag=True, help="Refresh until interrupted; with --json, a line each.")
 @click.option(
     "--interval",
@@ -52,41 +58,41 @@ def command(
     render = partial(_report, f"{prefix}*" if experiment is None else experiment, top)
     stats = fetch()
     if not watch:
-        print_json(stats) if as_json else show(render(stats))
+        print_json(stats) if as_json else console().print(render(stats))
         return
     updates = _updates(stats, fetch, interval)
     with suppress(KeyboardInterrupt):
         if as_json or not sys.stdout.isatty():
-            for stats, trouble in updates:
-                if trouble:
-                    click.echo(trouble, err=True)
+            for stats, warning in updates:
+                if warning:
+                    click.echo(warning, err=True)
                 elif as_json:
                     print_json(stats, indent=None)
                 else:
-                    show(render(stats, ""))
+                    console().print(render(stats, ""))
         else:
             from rich.live import Live
 
             with Live(console=console(), auto_refresh=False) as live:
-                for stats, trouble in updates:
-                    live.update(render(stats, trouble), refresh=True)
+                for stats, warning in updates:
+                    live.update(render(stats, warning), refresh=True)
 
 
 def _updates(
-    stats: Stats, fetch: Callable[[], Stats], interval: float
-) -> Iterator[tuple[Stats, str | None]]:
-    """The latest figures, and why they are out of date if they are. A restart does not end it."""
-    trouble = None
+    stats: Json, fetch: Callable[[], Json], interval: float
+) -> Iterator[tuple[Json, str | None]]:
+    """The latest stats, with a warning while the service cannot be reached."""
+    warning = None
     while True:
-        yield stats, trouble
+        yield stats, warning
         sleep(interval)
         try:
-            stats, trouble = fetch(), None
+            stats, warning = fetch(), None
         except exits.UnreachableError as error:
-            trouble = f"Not up to date: {error.message}"
+            warning = f"Not up to date: {error.message}"
 
 
-def _report(title: str, top: int, stats: Stats, footer: str | None = None) -> "RenderableType":
+def _report(title: str, top: int, stats: Json, footer: str | None = None) -> "RenderableType":
     from rich.console import Group
 
     counts = ", ".join(plural(stats[f"{noun}s"], noun) for noun in ("decision", "observation"))
@@ -104,7 +110,7 @@ def _report(title: str, top: int, stats: Stats, footer: str | None = None) -> "R
     return Group(*parts, *([] if footer is None else [footer]))
 
 
-def _arm_row(name: str, arm: Stats) -> list[str]:
+def _arm_row(name: str, arm: Json) -> list[str]:
     margin, comparable = arm.get("margin", 1), arm["comparable"]
     figures = ["-"] * 3
     if arm["mean"] is not None and comparable:
@@ -123,7 +129,7 @@ def _arm_row(name: str, arm: Stats) -> list[str]:
     ]
 
 
-def _conclusions(stats: Stats) -> Iterator[str]:
+def _conclusions(stats: Json) -> Iterator[str]:
     if regret := stats.get("regret"):
         figures = f"{_figure(regret['value'])} ({_interval(regret['interval'])})"
         yield f"Regret: {figures}, {regret['kind']}"

@@ -1,7 +1,7 @@
 """Numbers and times as people spell them.
 
-`1,234` and `01/02/2027` each have two readings. A parser is told which convention holds, or
-None, and raises `AmbiguousError` when that matters.
+`1,234` and `01/02/2027` each have two readings. A parser takes the column's convention. If that is
+None and the readings differ, it raises `AmbiguousError`.
 """
 
 import math
@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Self
 
 from service.domain.times import DateOrderError, date_orders, parse_moment
@@ -17,7 +17,7 @@ from service.domain.times import DateOrderError, date_orders, parse_moment
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
 """How programs write an absent number or time, in lower case."""
 
-_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NUMBER_SIGNS = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
 _NUMBERS = {
     mark: re.compile(
@@ -30,7 +30,7 @@ _NUMBERS = {
 
 @dataclass(frozen=True)
 class Conventions:
-    """What the user says about a file. None: go by the other values in the column."""
+    """What the user's options say about a file. Where one is None, the column's values decide."""
 
     decimal: str | None = None
     """The decimal mark: "." or ","."""
@@ -38,7 +38,7 @@ class Conventions:
     """The order in dates such as 01/02/2027: "dmy" or "mdy"."""
     encoding: str = "utf-8-sig"
     names: str | None = None
-    """Whether `red` and `Red` are one name, "loose", or two, "exact"."""
+    """"loose" if `red` and `Red` are one name, "exact" if they are two."""
 
 
 class AmbiguousError(ValueError):
@@ -46,7 +46,7 @@ class AmbiguousError(ValueError):
 
 
 class WrittenNumber(float):
-    """A number that remembers its spelling, for where it is a name: 1.10 is not 1.1."""
+    """A number that keeps its spelling, in case it is a name: the arm 1.10 is not the arm 1.1."""
 
     __slots__ = ("text",)
     text: str
@@ -83,8 +83,8 @@ def parse_number(text: str, decimal: str | None = None) -> float:
                 return number
         except ValueError:
             pass
-    if text.lower() in _TRUTHS:
-        return _TRUTHS[text.lower()]
+    if text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
     readings = _number_readings(text)
     if not readings:
         raise ValueError("is not a number; write digits only, with no unit, currency or %")
@@ -101,11 +101,6 @@ def parse_number(text: str, decimal: str | None = None) -> float:
 
 def parse_time(text: str, dates: str | None = None) -> float:
     """Seconds since 1970. A time without a zone is in UTC."""
-    try:  # as exports write it, and several times quicker than the patterns
-        if text[-1:] == "Z" and text[10:11] == "T":
-            return datetime.fromisoformat(text).timestamp()
-    except ValueError:
-        pass
     try:
         moment = parse_moment(text, dates)
     except DateOrderError as error:

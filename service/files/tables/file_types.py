@@ -15,13 +15,15 @@ _PLAIN = "save the data as plain text, in CSV or JSON Lines"
 
 @dataclass(frozen=True)
 class FileType:
+    """A type of file, known by a regular expression for its first bytes."""
+
     name: str
     fix: str | None
     """How to get a table out of it. None for an archive, which may hold a file of any use."""
     signature: bytes
 
 
-# Each signature has a byte that is not text, or is too long for a column to be named so.
+# Each signature has a byte that is not text, or is too long to be a column's name by chance.
 _FILE_TYPES = (
     FileType("an Excel workbook (xlsx)", _SAVE, _MEMBER + rb"xl/"),
     FileType("a Word document", _PLAIN, _MEMBER + rb"word/"),
@@ -58,7 +60,4 @@ def file_type_of(start: bytes, read: Callable[[int], bytes]) -> FileType | None:
     """`read` gives the file from its beginning. It is called only for a zip archive."""
     if re.match(_ZIP, start):
         start = read(_SEARCHED)
-    return next(
-        (file_type for file_type in _FILE_TYPES if re.match(file_type.signature, start, re.DOTALL)),
-        None,
-    )
+    return next((each for each in _FILE_TYPES if re.match(each.signature, start, re.DOTALL)), None)

@@ -22,6 +22,8 @@ def column_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Header:
+    """The line of column names in a delimited file."""
+
     lines_above: int
     separator: str
     names: list[str]
@@ -32,7 +34,7 @@ def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def width(cells: Sequence[str]) -> int:
-    """Not counting the empty cells that spreadsheets add on the right."""
+    """The number of cells, less the empty ones that spreadsheets add on the right."""
     count = len(cells)
     while count and not cells[count - 1].strip():
         count -= 1
@@ -52,7 +54,7 @@ def find_header(lines: Sequence[str], required: Sequence[str]) -> Header:
             header = Header(above, separator, [name.strip() for name in names[: width(names)]])
             if wanted and wanted <= {column_key(name) for name in names}:
                 named.append(header)
-            if _heads(names, rows):
+            if _fits_rows(names, rows):
                 shaped.append(header)
         if named or (shaped and not wanted):
             return max(named or shaped, key=lambda header: len(header.names))
@@ -75,7 +77,7 @@ def _first_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
     return rows
 
 
-def _heads(names: list[str], rows: list[list[str]]) -> bool:
+def _fits_rows(names: list[str], rows: list[list[str]]) -> bool:
     if not rows or sum(bool(name.strip()) for name in names) < 2:
         return False
     return median_low(map(width, rows)) <= width(names) <= median_low(map(len, rows))

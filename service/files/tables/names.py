@@ -1,7 +1,7 @@
 """Names as people spell them: arms, labels and categories.
 
-Two spellings that print the same are one name: an accent stored apart from its letter, a stray
-space. Two that only resemble each other, as `red` and `Red` do, may be one name or two.
+Spellings that print the same are one name, even if one has a stray space or an accent stored apart
+from its letter. Spellings that are only similar, like `red` and `Red`, may be one name or two.
 """
 
 import re
@@ -15,11 +15,11 @@ _UNSEEN = "\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff"
 _INVISIBLE = re.compile(f"[{_UNSEEN}]")
 _MARGINS = re.compile(rf"\A[\s{_UNSEEN}]+|(?<![\s{_UNSEEN}])[\s{_UNSEEN}]+\Z")
 _MOST_REMEMBERED = 100_000
-"""A column with more spellings than this holds ids, which nobody types."""
+"""A column with more spellings than this holds ids, so further spellings are not cached."""
 
 
 def tidy(text: str) -> str:
-    """As a keyboard would have written it."""
+    """The text as someone would type it: no outer or no-break spaces, and composed accents."""
     if text.isascii():
         return text.strip()
     return normalize("NFC", _MARGINS.sub("", text).replace("\u00a0", " "))
@@ -85,10 +85,10 @@ class KnownNames:
 
 
 class FoundNames:
-    """Gives each name in a column one spelling, when nothing says which names there are."""
+    """Gives each name in a column one spelling, when there is no list of the valid names."""
 
     def __init__(self, rule: str | None, remark: Callable[[str], None] = lambda text: None) -> None:
-        """`rule` is as `Conventions.names`, or "printed": what prints the same is one name."""
+        """`rule` is as `Conventions.names`, or "printed" to join only what prints the same."""
         self._rule, self._remark = rule, remark
         self._found: dict[str, str] = {}
         self._first: dict[str, str] = {}

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from service.files.tables import cells
 from service.files.tables.cells import AmbiguousError, WrittenNumber
 from service.files.tables.header import column_key
-from service.files.tables.text import TableError
+from service.files.tables.text import FileError
 
 if TYPE_CHECKING:
-    from service.files.tables.table import Table
+    from service.files.tables.table import TableReader
 
 T = TypeVar("T")
 
 _GUARDED_FORMULA = re.compile(r"'+[=+\-@\t\r]")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]+)?").fullmatch
-"""Nearly every number is written so, and then needs none of the care that the others do."""
+"""Matches the usual spelling of a number, which can skip the slower `parse_number`."""
 PLAIN_JSON = json.JSONDecoder()
 _SPELLED_JSON = json.JSONDecoder(parse_float=WrittenNumber)
 """Slower, so it is used only once a number has turned out to be a name."""
@@ -27,8 +27,8 @@ _MOST_REMEMBERED = 10_000
 _EXACT = (str, int, type(None))
 
 
-class Places(dict[str, int | str]):
-    """Where each column is among a row's cells: an index, or a JSON key. An absent one is at -1."""
+class ColumnIndex(dict[str, int | str]):
+    """Each column's index or JSON key in a row. An absent column is at -1, which holds None."""
 
     def __init__(self, by_key: Mapping[str, int | str]) -> None:
         self._by_key = by_key
@@ -38,27 +38,27 @@ class Places(dict[str, int | str]):
 
 
 class Row:
-    """Columns are matched whatever their case and spacing. An absent one reads as empty."""
+    """One row. Columns match whatever their case and spacing, and an absent one is empty."""
 
-    __slots__ = ("_cells", "_json", "_places", "_table", "line")
+    __slots__ = ("_cells", "_index_of", "_json", "_table", "line")
 
     def __init__(
-        self, table: "Table", line: int, places: Places, cells: Any, json: str = ""
+        self, table: "TableReader", line: int, index_of: ColumnIndex, cells: Any, json: str = ""
     ) -> None:
-        """`json` is the line, if its numbers were read without their spelling."""
-        self._table, self.line, self._places = table, line, places
+        """`json` is the text of the line, kept in case the spelling of its numbers is needed."""
+        self._table, self.line, self._index_of = table, line, index_of
         self._cells, self._json = cells, json
 
-    def error(self, cause: str) -> TableError:
+    def error(self, cause: str) -> FileError:
         """For the caller's own checks: `raise row.error("the probability is above 1")`."""
-        return TableError(self._table.source, self.line, cause)
+        return self._table.error(cause, self.line)
 
     def raw(self, column: str) -> Any:
         """Text from a delimited file, any JSON value from JSON Lines; None if absent."""
-        return self._cells[self._places[column]]
+        return self._cells[self._index_of[column]]
 
     def optional_text(self, column: str) -> str | None:
-        value = self._cells[self._places[column]]
+        value = self._cells[self._index_of[column]]
         if not isinstance(value, str):
             if value is None:
                 return None
@@ -74,26 +74,22 @@ class Row:
 
     def optional_number(self, column: str) -> float | None:
         """A finite number. True and false are 1 and 0."""
-        value = self._cells[self._places[column]]
+        value = self._cells[self._index_of[column]]
         if value is None or value == "":
             return None
         if type(value) is str:
-            if _PLAIN_NUMBER(value) and ("." not in value or column in self._table.with_points):
+            if _PLAIN_NUMBER(value) and ("." not in value or column in self._table.point_columns):
                 return float(value)
         elif (isinstance(value, float) and math.isfinite(value)) or value in (0, 1):
             return float(value)
         return self._parse(column, cells.parse_number, self._table.decimal_mark)
-
-    def optional_time(self, column: str) -> float | None:
-        """Seconds since 1970."""
-        return self._parse(column, cells.parse_time, self._table.date_order)
 
     def optional_json(self, column: str, spelled: bool = False) -> Any:
         """A list or an object: nested in JSON Lines, written as JSON in a delimited file.
 
         With `spelled`, its numbers are `WrittenNumber`s.
         """
-        value = self._cells[self._places[column]]
+        value = self._cells[self._index_of[column]]
         if not isinstance(value, str):
             return self._spelled(column) if spelled else value
         try:
@@ -104,7 +100,7 @@ class Row:
             raise self.error(f"{column} {value[:60]!r} is not valid JSON") from None
 
     def name(self, what: str, text: str, find: Callable[[str], T]) -> T:
-        """What `find`, of a `KnownNames` or a `FoundNames`, makes of a text from this row."""
+        """Calls the `find` of a `KnownNames` or a `FoundNames`, and adds the line to its error."""
         try:
             return find(text)
         except AmbiguousError as error:
@@ -117,7 +113,8 @@ class Row:
         return self._present(column, self.optional_number(column))
 
     def time(self, column: str) -> float:
-        return self._present(column, self.optional_time(column))
+        """Seconds since 1970."""
+        return self._present(column, self._parse(column, cells.parse_time, self._table.date_order))
 
     def integer(self, column: str) -> int:
         marks = self._table.whole_number_mark
@@ -154,26 +151,26 @@ class Row:
 
 
 def decoded(decoder: json.JSONDecoder, text: str) -> Any:
-    """`decode`, without its two searches for white space."""
+    """A quicker `decoder.decode`, which skips its two searches for white space."""
     value, end = decoder.raw_decode(text := text.strip())
     return value if end == len(text) else decoder.decode(text)
 
 
-def remembering(columns: Sequence[str], read: Callable[[Row], T]) -> Callable[[Row], T]:
-    """A quicker `read`, if that looks only at these columns and they have few values."""
+def memoized(columns: Sequence[str], read: Callable[[Row], T]) -> Callable[[Row], T]:
+    """Caches `read` by the values in `columns`. It must not look at any other column."""
     known: dict[tuple[Any, ...], T] = {}
-    places, get = None, itemgetter(-1, -1)
+    index_of, get = None, itemgetter(-1, -1)
 
     def remembered(row: Row) -> T:
-        nonlocal places, get
-        if row._places is not places:
-            places = row._places
-            get = itemgetter(-1, -1, *(places[column] for column in columns))
+        nonlocal index_of, get
+        if row._index_of is not index_of:
+            index_of = row._index_of
+            get = itemgetter(-1, -1, *(index_of[column] for column in columns))
         try:
             return known[values := get(row._cells)]
         except (KeyError, TypeError):
             found = read(row)
-        # A float would also answer for its other spellings.
+        # Floats are not cached: 1.10 equals 1.1, but they are different names.
         if len(known) < _MOST_REMEMBERED and all(type(v) in _EXACT for v in values):
             known[values] = found
         return found

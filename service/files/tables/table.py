@@ -11,18 +11,18 @@ from service.files.tables import cells
 from service.files.tables.cells import Conventions
 from service.files.tables.header import column_key, find_header, split, width
 from service.files.tables.names import FoundNames, KnownNames
-from service.files.tables.row import PLAIN_JSON, Places, Row, decoded
-from service.files.tables.text import LONGEST_LINE, Source, TableError, open_text
+from service.files.tables.row import PLAIN_JSON, ColumnIndex, Row, decoded
+from service.files.tables.text import LONGEST_LINE, FileError, Source, open_text
 
 _LOOK_AHEAD = 1000
 """How many rows are searched for a column's decimal mark or order of day and month."""
 _NUMERIC = re.compile(r"[+-]?[\d.,]+")
-_USUAL = Conventions()
+_NO_OPTIONS = Conventions()
 _JSON_LINE = re.compile(r'\s*\{\s*".*\}\s*')
 _MOST_REMARKS = 10
 
 
-class Table:
+class TableReader:
     """The rows of one file, to be iterated once."""
 
     columns: list[str]
@@ -31,24 +31,28 @@ class Table:
     """None for JSON Lines."""
     decoder = PLAIN_JSON
     remarks: list[str]
-    """What the user should know of how it was read."""
+    """Notes for the user on how the file was read."""
 
     def __init__(
-        self, source: Source, lines: Iterator[str], required: Sequence[str], given: Conventions
+        self,
+        source: Source,
+        lines: Iterator[str],
+        required: Sequence[str],
+        conventions: Conventions,
     ) -> None:
-        self.source, self._given, self.remarks = source, given, []
-        self._marks: dict[str, str | None] = {}
-        self.with_points: set[str] = set()
+        self.source, self._conventions, self.remarks = source, conventions, []
+        self._decimal_marks: dict[str, str | None] = {}
+        self.point_columns: set[str] = set()
         """The columns whose decimal mark is known to be a point."""
         self._whole_marks: dict[str, str | None] = {}
-        self._orders: dict[str, str | None] = {}
+        self._date_orders: dict[str, str | None] = {}
         head = list(islice(lines, _LOOK_AHEAD))
         first = next((line.strip() for line in head if line.strip()), None)
         if first is None:
-            raise TableError(source, None, "the file is empty")
+            raise self.error("the file is empty")
         if re.match(r"\[\s*(\{|\]|$)|\{$", first):
             cause = "this is one JSON document; write one object a line, as `jq -c '.[]'` does"
-            raise TableError(source, None, cause)
+            raise self.error(cause)
         self.columns = []
         if first.startswith("{") or any(map(_JSON_LINE.fullmatch, head[1:3])):
             self._rows = self._json_rows(chain(head, lines))
@@ -66,6 +70,9 @@ class Table:
     def __iter__(self) -> Iterator[Row]:
         return chain(self._head, self._rows)
 
+    def error(self, cause: str, line: int | None = None) -> FileError:
+        return FileError(self.source, line, cause)
+
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.columns)
 
@@ -73,32 +80,32 @@ class Table:
         if absent := [column for column in columns if not self.has(column)]:
             found = ", ".join(repr(name[:40]) for name in self.columns[:40])
             cause = f"no column is named {' or '.join(map(repr, absent))}; found {found}"
-            raise TableError(self.source, line, cause)
+            raise self.error(cause, line)
 
     def cell(self, line: int, column: str, value: Any) -> Row:
-        """A row of one value that was nested or put aside, to read it as any other."""
-        return Row(self, line, Places({column_key(column): 0}), [value, None])
+        """A row of one cell, for reading a nested or stored value by the rules of its column."""
+        return Row(self, line, ColumnIndex({column_key(column): 0}), [value, None])
 
     def remark(self, text: str) -> None:
         if len(self.remarks) < _MOST_REMARKS and text not in self.remarks:
             self.remarks.append(text)
 
-    def known_names(self, names: Iterable[str], usual: str | None = None) -> KnownNames:
-        """`usual` stands for `Conventions.names`, where that was not given."""
-        loose = (self._given.names or usual) != "exact"
+    def known_names(self, names: Iterable[str], default_rule: str | None = None) -> KnownNames:
+        """`default_rule` applies if the user did not give `Conventions.names`."""
+        loose = (self._conventions.names or default_rule) != "exact"
         return KnownNames(names, loose, bool(self.separator), self.remark)
 
-    def found_names(self, usual: str | None = None) -> FoundNames:
-        if self._given.names:
-            return FoundNames(self._given.names)
-        return FoundNames(usual, self.remark)
+    def found_names(self, default_rule: str | None = None) -> FoundNames:
+        if self._conventions.names:
+            return FoundNames(self._conventions.names)
+        return FoundNames(default_rule, self.remark)
 
     def decimal_mark(self, column: str, text: str) -> str | None:
-        mark = self._given.decimal if self.separator else "."
-        mark = mark or self._convention(self._marks, cells.decimal_mark_of, column, text)
+        mark = self._conventions.decimal if self.separator else "."
+        mark = mark or self._convention(self._decimal_marks, cells.decimal_mark_of, column, text)
         if mark == ".":
-            self.with_points.add(column)
-        # Only those who write decimal commas separate with semicolons, and they may group by dots.
+            self.point_columns.add(column)
+        # Semicolons suggest decimal commas, so in such a file 1.234 may be a whole number.
         return mark or ("." if self.separator != ";" and "," not in text else None)
 
     def whole_number_mark(self, column: str, text: str) -> str | None:
@@ -107,8 +114,8 @@ class Table:
         )
 
     def date_order(self, column: str, text: str) -> str | None:
-        return self._given.dates or self._convention(
-            self._orders, cells.date_order_of, column, text
+        return self._conventions.dates or self._convention(
+            self._date_orders, cells.date_order_of, column, text
         )
 
     def _convention(
@@ -118,6 +125,7 @@ class Table:
         column: str,
         text: str,
     ) -> str | None:
+        """Goes by the column's first rows, or else by the first later `text` that settles it."""
         if column not in known:
             known[column] = find(str(row.raw(column)).strip() for row in self._head)
         if known[column] is None and not text.isdigit():
@@ -129,36 +137,36 @@ class Table:
         seen = set()
         for name in self.columns:
             if column_key(name) in seen and not _NUMERIC.fullmatch(name):
-                raise TableError(self.source, line, f"two columns are named {name!r}; rename one")
+                raise self.error(f"two columns are named {name!r}; rename one", line)
             seen.add(column_key(name))
         counted = self.columns == [str(index) for index in range(len(self.columns))]
         numeric = all(map(_NUMERIC.fullmatch, self.columns)) and not (required or counted)
         if numeric or len(seen) < len(self.columns):
-            raise TableError(self.source, line, "this looks like data; add a line of column names")
+            raise self.error("this looks like data; add a line of column names", line)
 
     def _delimited_rows(self, lines: Iterator[str], above: int, names: list[str]) -> Iterator[Row]:
         assert self.separator
         keys = [column_key(name) for name in names]
-        places = Places({key: index for index, key in enumerate(keys)})
+        index_of = ColumnIndex({key: index for index, key in enumerate(keys)})
         csv.field_size_limit(LONGEST_LINE)
         reader: Any = split(lines, self.separator)
         line = above + 1
         try:
             for values in reader:
                 used = len(values) if values and values[-1].strip() else width(values)
-                # The header comes again where files were joined end to end.
+                # Files that were joined end to end repeat the header.
                 is_header = used == len(keys) and values[used - 1].strip() == names[-1]
                 if used and not (is_header and list(map(column_key, values[:used])) == keys):
                     if not used <= len(keys) <= len(values):
-                        raise TableError(self.source, line, self._misfit(len(values), len(keys)))
+                        raise self.error(self._wrong_width(len(values), len(keys)), line)
                     values.append(None)
-                    yield Row(self, line, places, values)
+                    yield Row(self, line, index_of, values)
                 line = above + reader.line_num + 1
         except csv.Error as error:
             cause = f'a quote is unclosed or misplaced ({error}); inside quotes, write it as ""'
-            raise TableError(self.source, line, cause) from None
+            raise self.error(cause, line) from None
 
-    def _misfit(self, found: int, expected: int) -> str:
+    def _wrong_width(self, found: int, expected: int) -> str:
         quote = f"put quotes around values that hold {self.separator!r}"
         fix = quote if found > expected else "complete the row or remove it"
         columns = "column" if expected == 1 else "columns"
@@ -167,7 +175,7 @@ class Table:
     def _json_rows(self, lines: Iterator[str]) -> Iterator[Row]:
         rows = 0
         names: list[str] = []
-        places = Places({})
+        index_of = ColumnIndex({})
         for line, text in enumerate(lines, 1):
             if text.isspace():
                 continue
@@ -175,27 +183,27 @@ class Table:
                 record = decoded(decoder := self.decoder, text)
             except (ValueError, RecursionError) as error:
                 cause = f"not valid JSON ({getattr(error, 'msg', error)}); write one object a line"
-                raise TableError(self.source, line, cause) from None
+                raise self.error(cause, line) from None
             if not isinstance(record, dict):
-                raise TableError(self.source, line, "each line should be a JSON object")
+                raise self.error("each line should be a JSON object", line)
             if list(record) != names:
                 names, by_key = list(record), {column_key(name): name for name in record}
                 if len(by_key) < len(record):
-                    raise TableError(self.source, line, "two keys differ only in case or spacing")
-                places = Places(by_key)
+                    raise self.error("two keys differ only in case or spacing", line)
+                index_of = ColumnIndex(by_key)
             if (rows := rows + 1) <= _LOOK_AHEAD:
                 self.columns.extend(record)
             record[-1] = None
-            yield Row(self, line, places, record, text if decoder is PLAIN_JSON else "")
+            yield Row(self, line, index_of, record, text if decoder is PLAIN_JSON else "")
 
 
 @contextmanager
 def open_table(
     source: Source,
     required: Sequence[str] = (),
-    conventions: Conventions = _USUAL,
+    conventions: Conventions = _NO_OPTIONS,
     progress: Callable[[float], None] | None = None,
-) -> Iterator[Table]:
+) -> Iterator[TableReader]:
     """Name the `required` columns where you can: they tell the header from a title for certain."""
     with open_text(source, conventions.encoding, progress) as lines:
-        yield Table(source, lines, required, conventions)
+        yield TableReader(source, lines, required, conventions)

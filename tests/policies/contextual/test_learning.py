@@ -14,8 +14,8 @@ from policies.simulation.contextual import Blind, regrets
 from policies.simulation.players import playing
 from policies.simulation.simulator import simulate
 from policies.simulation.worlds import visitors
+from policies.simulation.worlds.tables import Labelled
 from policies.stochastic.thompson import Thompson
-from service.files.labelled_table import Labelled
 
 TOLD, BLIND = playing(Auto()), partial(Blind, Auto())
 

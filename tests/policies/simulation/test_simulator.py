@@ -9,8 +9,8 @@ from policies.simulation.simulator import simulate
 from policies.simulation.worlds.adversaries import Undercutter
 from policies.simulation.worlds.base import Conditions
 from policies.simulation.worlds.stochastic import Bernoulli, Correlated, Drifting, Switching
+from policies.simulation.worlds.tables import Recorded
 from policies.stochastic.thompson import Thompson
-from service.files.outcome_table import Recorded
 
 
 class Stubborn:

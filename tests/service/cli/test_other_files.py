@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from service.files.tables import TableError, open_table
+from service.files.tables import FileError, open_table
 
 TABLE = b"arm,probability,reward\nred,1,1\n"
 NOISE = random.Random(0).randbytes(20_000)
@@ -59,7 +59,7 @@ KINDS = [
 @pytest.mark.parametrize(("content", "message"), KINDS, ids=[message for _, message in KINDS])
 def test_it_is_known_by_its_content(tmp_path, content, message):
     (path := tmp_path / "log.csv").write_bytes(content)
-    with pytest.raises(TableError, match=message), open_table(path):
+    with pytest.raises(FileError, match=message), open_table(path):
         pass
 
 

@@ -140,7 +140,7 @@ def test_an_import_counts_once_however_its_file_was_saved(run, new_experiment, t
 def test_a_file_that_has_grown_is_refused(
     run, new_experiment, totals, monkeypatch, first, grown, first_id, second_id, context
 ):
-    monkeypatch.setattr("service.cli.commands.import_history._PART_ROWS", 2)
+    monkeypatch.setattr("service.domain.limits.IMPORT_ROWS", 2)
     name = new_experiment(context=context)
     run("import", name, "-", *first_id, stdin=first)
     for dry_run in (["--dry-run"], []):
@@ -153,7 +153,7 @@ def test_a_file_that_has_grown_is_refused(
 
 
 def test_an_interrupted_import_goes_on_where_it_stopped(run, new_experiment, totals, monkeypatch):
-    monkeypatch.setattr("service.cli.commands.import_history._PART_ROWS", 2)
+    monkeypatch.setattr("service.domain.limits.IMPORT_ROWS", 2)
     name, log = new_experiment(context={"age": "number"}), "arm,reward\n" + "red,1\n" * 5
     call = Remote.call
 
@@ -199,7 +199,7 @@ def test_an_import_matches_accents_however_they_are_stored(run, new_experiment, 
 
 
 def test_a_log_with_context_goes_in_parts_or_not_at_all(run, new_experiment, totals, monkeypatch):
-    monkeypatch.setattr("service.cli.commands.import_history._PART_ROWS", 2)
+    monkeypatch.setattr("service.domain.limits.IMPORT_ROWS", 2)
     name = new_experiment(context={"device": ["phone", "desk"], "age": "number"})
     log = "arm,reward,device,age\n" + "red,1,phone,30\n" * 4 + "green,,desk,\nblue,1,desk,1\n"
     last = '{"arm": "red", "reward": 1, "context": {"age": "old"}}'

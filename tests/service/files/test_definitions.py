@@ -1,14 +1,15 @@
 import pytest
 
 from service.files.definitions import read_definitions
-from service.files.tables import TableError
+from service.files.tables import FileError
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text, file="banner.yaml", name=None):
         (tmp_path / file).write_bytes(text.encode())
-        return {each.name: each.definition for each in read_definitions(str(tmp_path / file), name)}
+        found = read_definitions([str(tmp_path / file)], name, print)
+        return {name: each.definition for name, each in found.items()}
 
     return read
 
@@ -80,5 +81,5 @@ ALIAS_BOMB = "x-0: &a0 [x]\n" + "".join(
     ],
 )
 def test_a_fault_is_named(read, file, text, message):
-    with pytest.raises(TableError, match=message):
+    with pytest.raises(FileError, match=message):
         read(text, file)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.files.tables import Conventions, TableError, open_table, parse_time
+from service.files.tables import Conventions, FileError, open_table, parse_time
 
 CLEAN = "arm,reward_sum,count\nred,1.5,1200\ngrün,0.25,7\n"
 VALUES = [("red", 1.5, 1200), ("grün", 0.25, 7)]
@@ -87,12 +87,12 @@ def test_a_file_saved_another_way_gives_the_same_values(read, content, required)
     ],
 )
 def test_a_fault_is_named_with_its_line(read, content, message):
-    with pytest.raises(TableError, match=message):
+    with pytest.raises(FileError, match=message):
         read(content, totals, ["arm"])
 
 
 def test_a_file_without_a_header_is_refused(read):
-    with pytest.raises(TableError, match="add a line of column names"):
+    with pytest.raises(FileError, match="add a line of column names"):
         read("0.5,1.5\n0.25,2\n", lambda row: row)
 
 

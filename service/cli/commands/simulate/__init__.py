@@ -1,33 +1,27 @@
 """`manyarms simulate`: one subcommand for each world."""
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from service.cli.arguments import Amount, Numbers
+from service.cli.arguments import Decorator, NumberList, NumberRange, integer_option
 from service.cli.commands.simulate.compare import compares
+from service.cli.commands.simulate.context import context
 from service.cli.commands.simulate.published import published
-from service.cli.commands.simulate.recorded import live, recorded
+from service.cli.commands.simulate.recorded import live, table
+from service.cli.commands.simulate.silence import silence
+from service.cli.commands.simulate.suite import suite
 from service.cli.policy_specs import PolicySpec, PolicyType
 
 if TYPE_CHECKING:
     from policies.simulation.worlds.base import World
 
-EXTRA: dict[str, str] = {
-    "suite": "service.cli.commands.simulate.suite",
-    "context": "service.cli.commands.simulate.context",
-    "silence": "service.cli.commands.simulate.silence",
-}
-"""Further subcommands: a name, and a module that defines a click `command`."""
-
-_RATES = Numbers(0, 1)
+_RATES = NumberList(0, 1)
 _STOCHASTIC = ("auto", "thompson", "ucb", "epsilon_greedy", "uniform")
 _CHANGING = ("auto", "thompson", "thompson:half_life=100", "tsallis_inf")
 
 
-@click.group(commands=[recorded, live, published])
+@click.group(commands=[live, table, context, published, silence, suite])
 def command() -> None:
     """Compare policies in a simulated world, on the code that serves.
 
@@ -37,24 +31,14 @@ def command() -> None:
     """
 
 
-for _name, _module in EXTRA.items():
-    command.add_command(import_module(_module).command, _name)
+def _means(default: str, kind: NumberList = _RATES, text: str = "Each arm's rate.") -> Decorator:
+    return click.option("--means", type=kind, default=default, show_default=True, help=text)
 
 
-def _means(
-    usual: str, kind: Numbers = _RATES, text: str = "Each arm's rate."
-) -> Callable[..., Any]:
-    return click.option("--means", type=kind, default=usual, show_default=True, help=text)
-
-
-def _period(text: str) -> Callable[..., Any]:
+def _amount(name: str, default: float, most: float, text: str) -> Decorator:
     return click.option(
-        "--period", type=click.IntRange(1), default=1000, show_default=True, help=text
+        name, type=NumberRange(0, most), default=default, show_default=True, help=text
     )
-
-
-def _amount(name: str, usual: float, most: float, text: str) -> Callable[..., Any]:
-    return click.option(name, type=Amount(0, most), default=usual, show_default=True, help=text)
 
 
 @command.command()
@@ -68,7 +52,7 @@ def bernoulli(means: list[float]) -> "World":
 
 
 @command.command()
-@_means("0,-0.3", Numbers(), "Each arm's mean.")
+@_means("0,-0.3", NumberList(), "Each arm's mean.")
 @_amount("--sigma", 1.0, 1e6, "The standard deviation of the noise.")
 @compares(*_STOCHASTIC[1:], "etc:m=50")
 def gaussian(means: list[float], sigma: float) -> "World":
@@ -80,7 +64,7 @@ def gaussian(means: list[float], sigma: float) -> "World":
 
 @command.command()
 @_means("0.7,0.3")
-@_period("Rounds between switches.")
+@integer_option("--period", 1000, help="Rounds between switches.")
 @compares(*_CHANGING)
 def switching(means: list[float], period: int) -> "World":
     """Arms that pass their rates on to the next, all at once."""
@@ -91,7 +75,7 @@ def switching(means: list[float], period: int) -> "World":
 
 @command.command()
 @_means("0.7,0.3", text="One for each arm; all swing between the lowest and the highest.")
-@_period("Rounds in a full swing.")
+@integer_option("--period", 1000, help="Rounds in a full swing.")
 @compares(*_CHANGING)
 def drifting(means: list[float], period: int) -> "World":
     """Rates that rise and fall smoothly, out of step."""
@@ -136,7 +120,7 @@ def oblivious(means: list[float], target: PolicySpec) -> "World":
 
 @command.command()
 @click.option(
-    "--prices", type=Numbers(1e-6), default="6,8,10,12", show_default=True, help="Rising."
+    "--prices", type=NumberList(1e-6), default="6,8,10,12", show_default=True, help="Rising."
 )
 @_means("0.9,0.8,0.7,0.5", text="The share of visitors willing to pay each price.")
 @_amount("--loyal", 0.3, 1, "The share of visitors who never go to the competitor.")

@@ -1,6 +1,6 @@
 """What every world's command shares: the options, and running the policies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import wraps
 from importlib.util import find_spec
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import Numbers, seed_option
+from service.cli.arguments import Decorator, NumberList, integer_option, seed_option
 from service.cli.commands.simulate.report import show_scores
 from service.cli.exits import RefusedError
 from service.cli.output import json_option, progress_bar
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from policies.simulation.comparison import PolicyResult, Setup
     from policies.simulation.worlds.base import World
 
-_USUAL_ROUNDS = 2000
+_DEFAULT_ROUNDS = 2000
 _MOST_CELLS = 10_000_000
 _PLOT_TYPES = (".png", ".svg", ".pdf")
 
@@ -34,11 +34,11 @@ def _sweep(ctx: click.Context, option: click.Parameter, value: str | None) -> Sw
     name, equals, values = value.partition("=")
     if not equals:
         raise click.BadParameter("should be like m=5,10,20")
-    return name.strip(), sorted(Numbers().convert(values, option, ctx))
+    return name.strip(), sorted(NumberList().convert(values, option, ctx))
 
 
 def _plottable(_ctx: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
-    """Checked first, so that no long simulation is lost to it."""
+    """Checks now what would otherwise fail only after a long simulation."""
     if path and path.suffix.lower() not in _PLOT_TYPES:
         raise click.BadParameter(f"the name should end in {' or '.join(_PLOT_TYPES)}")
     if path and not path.parent.is_dir():
@@ -56,32 +56,30 @@ plot_option = click.option(
 )
 
 
-def policies_option(*usual: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def policies_option(*defaults: str) -> Decorator:
     return click.option(
         "-p",
         "--policy",
         "specs",
         type=PolicyType(),
         multiple=True,
-        default=usual,
+        default=defaults,
         show_default=True,
         help="A name, NAME:PARAMETER=VALUE,... or JSON. Repeat it to compare.",
     )
 
 
-def compares(
-    *usual_policies: str, full_feedback: bool = False
-) -> Callable[[Callable[..., "World"]], Callable[..., None]]:
+def compares(*default_policies: str, full_feedback: bool = False) -> Decorator:
     """Turns a function that makes a world into a command that compares policies in it."""
 
     def decorate(make_world: Callable[..., "World"]) -> Callable[..., None]:
-        @policies_option(*usual_policies)
+        @policies_option(*default_policies)
         @click.option(
             "--rounds",
             type=click.IntRange(1, 10**8),
-            help=f"Decisions in a run.  [default: {_USUAL_ROUNDS}, or a table's rows]",
+            help=f"Decisions in a run.  [default: {_DEFAULT_ROUNDS}, or a table's rows]",
         )
-        @click.option("--runs", type=click.IntRange(2, 10**5), default=100, show_default=True)
+        @integer_option("--runs", 100, least=2, most=10**5)
         @click.option(
             "--learn-every",
             type=click.IntRange(1),
@@ -113,21 +111,26 @@ def compares(
 
             given = {x: options.pop(x) for x in ("runs", "seed", "learn_every", "full_feedback")}
             world = make_world(**options)
-            setup = Setup(rounds or world.length or _USUAL_ROUNDS, **given)
-            groups = _scores(world, setup, _entrants(specs, sweep, world))
-            show_scores(
-                world, setup, [score for group in groups.values() for score in group], as_json
-            )
+            setup = Setup(rounds or world.length or _DEFAULT_ROUNDS, **given)
+            groups = _scores(world, setup, _variants(specs, sweep, world))
+            scores = [score for group in groups.values() for score in group]
+            show_scores(world, setup, scores, as_json)
             if plot:
-                name = click.get_current_context().info_name
-                _plot(groups, sweep, f"World: {name}, {setup.runs:,} runs", plot)
+                from service.cli.commands.simulate.plots import plot_regret, plot_sweep
+
+                title = f"World: {click.get_current_context().info_name}, {setup.runs:,} runs"
+                if sweep:
+                    plot_sweep(groups, *sweep, title, plot)
+                else:
+                    plot_regret(scores, title, plot)
 
         return command
 
     return decorate
 
 
-def suited(spec: PolicySpec, world: "World") -> "Policy":
+def policy_for(spec: PolicySpec, world: "World") -> "Policy":
+    """Builds the policy, and refuses it if it cannot play in this world."""
     policy = spec.build(**world.known_parameters())
     if policy.needs_binary_rewards and not world.binary:
         raise click.UsageError(f"{policy.name} needs rewards of 0 or 1, and this world has others")
@@ -140,34 +143,45 @@ def suited(spec: PolicySpec, world: "World") -> "Policy":
     return policy
 
 
-def _entrants(
+def bandit_policy_for(spec: PolicySpec, worlds: Iterable["World"], refusal: str) -> "Policy":
+    """The same for worlds with no full feedback. `refusal` ends the message that says so."""
+    policy, *_ = [policy_for(spec, world) for world in worlds]
+    if policy.needs_full_feedback:
+        raise click.UsageError(f"{policy.name} needs full feedback, and {refusal}")
+    return policy
+
+
+def _variants(
     specs: Sequence[PolicySpec], sweep: Sweep | None, world: "World"
 ) -> dict[str, list[tuple[str, "Policy"]]]:
     """For each policy that was asked for, its labelled variants: one, or one for each value."""
     name, values = sweep or ("", [])
     if sweep and not any(name in spec.kind.model_fields for spec in specs):
         raise click.UsageError(f"none of these policies has a parameter {name!r} to sweep")
-    entrants: dict[str, list[tuple[str, Policy]]] = {}
+    by_policy: dict[str, list[tuple[str, Policy]]] = {}
     for number, spec in enumerate(specs, 1):
-        label = f"{spec.label} ({number})" if spec.label in entrants else spec.label
+        label = f"{spec.label} ({number})" if spec.label in by_policy else spec.label
         variants = [(label, spec)]
         if name in spec.kind.model_fields:
             variants = [
                 (f"{label} {name}={x:g}", replace(spec, parameters=spec.parameters | {name: x}))
                 for x in values
             ]
-        entrants[label] = [(text, suited(variant, world)) for text, variant in variants]
-    return entrants
+        by_policy[label] = [(text, policy_for(variant, world)) for text, variant in variants]
+    return by_policy
 
 
 def _scores(
-    world: "World", setup: "Setup", entrants: dict[str, list[tuple[str, "Policy"]]]
+    world: "World", setup: "Setup", by_policy: dict[str, list[tuple[str, "Policy"]]]
 ) -> dict[str, list["PolicyResult"]]:
     from policies.simulation.comparison import score
 
     if setup.runs * min(setup.learn_every, setup.rounds) * world.problem.arms > _MOST_CELLS:
         raise click.UsageError(f"runs x arms x --learn-every may be at most {_MOST_CELLS:,}")
-    steps, done = sum(map(len, entrants.values())) * -(-setup.rounds // setup.learn_every), count(1)
+    steps, done = (
+        sum(map(len, by_policy.values())) * -(-setup.rounds // setup.learn_every),
+        count(1),
+    )
     with progress_bar("Simulating") as show_share:
         try:
             return {
@@ -175,18 +189,7 @@ def _scores(
                     score(*variant, world, setup, lambda _: show_share(next(done) / steps))
                     for variant in variants
                 ]
-                for label, variants in entrants.items()
+                for label, variants in by_policy.items()
             }
         except ValueError as error:
             raise click.UsageError(str(error)) from None
-
-
-def _plot(
-    groups: dict[str, list["PolicyResult"]], sweep: Sweep | None, title: str, path: Path
-) -> None:
-    from service.cli.commands.simulate.plots import plot_regret, plot_sweep
-
-    if sweep:
-        plot_sweep(groups, *sweep, title, path)
-    else:
-        plot_regret([score for (score,) in groups.values()], title, path)

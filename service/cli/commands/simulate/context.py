@@ -6,10 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import seed_option
-from service.cli.commands.simulate.compare import policies_option, suited
+from service.cli.arguments import integer_option, seed_option
+from service.cli.commands.simulate.compare import bandit_policy_for, policies_option
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import json_option, plural, print_json, printable, progress_bar, show, table
+from service.cli.output import (
+    json_option,
+    plural,
+    print_json,
+    print_table,
+    printable,
+    progress_bar,
+)
 from service.cli.policy_specs import PolicySpec
 from service.files.tables import Conventions
 
@@ -18,34 +25,26 @@ if TYPE_CHECKING:
     from policies.simulation.players import NewPlayer
     from policies.simulation.worlds.base import World
 
-_MOST_ROWS = 8000
-
 
 @click.group()
-def command() -> None:
+def context() -> None:
     """Policies that learn from context, on your labelled table or in built-in worlds."""
 
 
 def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
-    runs = click.option("--runs", type=click.IntRange(2, 10**4), default=5, show_default=True)
+    runs = integer_option("--runs", 5, least=2, most=10**4)
     return policies_option("auto", "linucb", "lints")(runs(seed_option(json_option(function))))
 
 
-@command.command("table")
+@context.command("table")
 @click.argument("file", type=FILE)
 @click.option("--label", default="label", show_default=True, help="The column of right answers.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="Not a feature. Repeatable.")
 @click.option(
     "--text", multiple=True, metavar="COLUMN", help="Any text, even if digits. Repeatable."
 )
-@click.option(
-    "--rows",
-    type=click.IntRange(1),
-    default=_MOST_ROWS,
-    show_default=True,
-    help="At most, in a run.",
-)
-@click.option("--learn-every", type=click.IntRange(1, 10**4), default=20, show_default=True)
+@integer_option("--rows", 8000, help="At most, in a run.")
+@integer_option("--learn-every", 20, most=10**4)
 @_shared_options
 @table_options
 def labelled(
@@ -57,18 +56,18 @@ def labelled(
     specs: Sequence[PolicySpec],
     as_json: bool,
     conventions: Conventions,
-    **how: Any,
+    **sizes: Any,
 ) -> None:
     """Count mistakes on a labelled table, shuffled anew for each run.
 
     Each label is an arm, the other columns are the context, and only the right label pays.
     """
     from policies.simulation.comparison import Setup
-    from service.files.labelled_table import labelled_in
+    from service.files.labelled_table import read_labelled
 
     with reading(file, [label, *ignore, *text], conventions) as source:
-        world = labelled_in(source, label, ignore, text)
-    setup = Setup(min(rows, len(world.labels)), **how)
+        world = read_labelled(source, label, ignore, text)
+    setup = Setup(min(rows, len(world.labels)), **sizes)
     mistakes = _scores(world, _players(specs, world), setup, "Simulating")
     labels = world.problem.names
     if as_json:
@@ -84,13 +83,13 @@ def labelled(
         [name, _mean(score), f"{min(score['runs']):,.0f}", f"{max(score['runs']):,.0f}"]
         for name, score in mistakes.items()
     ]
-    show(table(["policy", f"mean of {setup.runs} runs", "least", "most"], cells))
+    print_table(["policy", f"mean of {setup.runs} runs", "least", "most"], cells)
 
 
-@command.command()
+@context.command()
 @click.argument("names", nargs=-1, metavar="[WORLD]...")
 @_shared_options
-def worlds(names: Sequence[str], specs: Sequence[PolicySpec], as_json: bool, **how: Any) -> None:
+def worlds(names: Sequence[str], specs: Sequence[PolicySpec], as_json: bool, **sizes: Any) -> None:
     """Pseudo-regret in the built-in worlds, or in those named."""
     from policies.auto import Auto
     from policies.simulation.comparison import Setup
@@ -102,7 +101,9 @@ def worlds(names: Sequence[str], specs: Sequence[PolicySpec], as_json: bool, **h
     for name in names or TRIALS:
         world, rounds, learn_every = TRIALS[name]
         players = _players(specs, world) | {"auto, told nothing": partial(Blind, Auto())}
-        scores[name] = _scores(world, players, Setup(rounds, learn_every=learn_every, **how), name)
+        scores[name] = _scores(
+            world, players, Setup(rounds, learn_every=learn_every, **sizes), name
+        )
     if as_json:
         print_json(scores)
         return
@@ -110,17 +111,16 @@ def worlds(names: Sequence[str], specs: Sequence[PolicySpec], as_json: bool, **h
         [name, f"{TRIALS[name].rounds:,}", *map(_mean, each.values())]
         for name, each in scores.items()
     ]
-    show(table(["world", "decisions", *players], cells))
+    print_table(["world", "decisions", *players], cells)
 
 
 def _players(specs: Sequence[PolicySpec], world: "World") -> dict[str, "NewPlayer"]:
     from policies.simulation.players import playing
 
-    policies = {spec.label: suited(spec, world) for spec in specs}
-    for policy in policies.values():
-        if policy.needs_full_feedback:
-            raise click.UsageError(f"{policy.name} needs full feedback, and here there is none")
-    return {label: playing(policy) for label, policy in policies.items()}
+    return {
+        spec.label: playing(bandit_policy_for(spec, [world], "here there is none"))
+        for spec in specs
+    }
 
 
 def _scores(

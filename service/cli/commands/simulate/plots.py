@@ -1,4 +1,4 @@
-"""Plots of a comparison. Importing this needs matplotlib."""
+"""The plots of `manyarms simulate`. Importing this needs matplotlib."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,9 +7,11 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 from matplotlib.typing import ColorType
 
 from policies.simulation.comparison import PolicyResult
+from policies.simulation.suite.scores import Scores, ratios
 
 # A dollar sign in a user's file name is not the start of a formula.
 matplotlib.rcParams["text.parse_math"] = False
@@ -20,7 +22,7 @@ def plot_regret(scores: Sequence[PolicyResult], title: str, path: Path) -> None:
     for score in scores:
         _, curve = score.headline
         colour = _band(axes, [0, *score.rounds], [0, *curve.mean], [0, *curve.margin], score.policy)
-        # A bound is on regret, and says nothing of the best arm of each round.
+        # The bound is on regret, so it does not belong in a plot of pseudo-regret.
         if score.bound and not score.pseudo_regret:
             axes.axhline(score.bound, color=colour, linestyle="--", linewidth=1, label="its bound")
     _save(figure, axes, path)
@@ -42,6 +44,26 @@ def plot_sweep(
     if min(values) > 0 and max(values) >= 100 * min(values):
         axes.set_xscale("log")
     _save(figure, axes, path)
+
+
+def plot_suite(scores: Scores, baseline: str, path: Path) -> None:
+    figure = Figure(figsize=(8, 1.6 + 0.27 * len(scores[baseline])), layout="constrained")
+    axes = figure.subplots()
+    for label, own in scores.items():
+        if label != baseline:
+            relative = ratios(own, scores[baseline])
+            means, tails = zip(*relative.values(), strict=True)
+            (dots,) = axes.plot(means, list(relative), "o", label=label)
+            axes.plot(tails, list(relative), "|", color=dots.get_color(), markersize=9)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xlabel=f"mean regret (dot) and its 95th percentile (bar), over {baseline}'s")
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
+    axes.invert_yaxis()
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def _blank(title: str, across: str, example: PolicyResult) -> tuple[Figure, Axes]:

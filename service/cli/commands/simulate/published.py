@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 import click
 
-from service.cli.arguments import seed_option
-from service.cli.output import json_option, print_json, progress_bar, show, table
+from service.cli.arguments import integer_option, seed_option
+from service.cli.output import json_option, print_json, print_table, progress_bar
 
 
 @click.command()
-@click.option("--runs", type=click.IntRange(100, 10**5), default=2000, show_default=True)
+@integer_option("--runs", 2000, least=100, most=10**5)
 @seed_option
 @json_option
 def published(runs: int, seed: int, as_json: bool) -> None:
@@ -34,6 +34,6 @@ def published(runs: int, seed: int, as_json: bool) -> None:
             )
             for figure in figures
         )
-        show(table(["set-up", "policy", "published", "ours ± s.e.", "agrees"], rows, names=2))
+        print_table(["set-up", "policy", "published", "ours ± s.e.", "agrees"], rows, names=2)
     if differing := sum(not figure.agrees for figure in figures):
         raise click.ClickException(f"Figures that differ: {differing} of {len(figures)}.")

@@ -1,25 +1,24 @@
 """A user's table of outcomes, played in the simulator or through a running service."""
 
-import secrets
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.commands.simulate.compare import compares, suited
+from service.cli.commands.simulate.compare import compares, policy_for
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import json_option, print_json, progress_bar, show, table
+from service.cli.output import json_option, print_json, print_table, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
-from service.cli.remote import Remote, experiment_path, remote_options
+from service.cli.remote import Remote, remote_options
 from service.files.tables import Conventions
 
 if TYPE_CHECKING:
-    from service.files.outcome_table import Recorded
+    from policies.simulation.worlds.tables import Recorded
 
 
-def _recorded(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds FILE and how to take it, and passes on the `world` that it holds."""
+def _world_from_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds FILE and the options for reading it, and passes on the `world` that it holds."""
 
     @click.argument("file", type=FILE)
     @click.option("--ignore", multiple=True, metavar="COLUMN", help="Not an arm. Repeatable.")
@@ -32,28 +31,27 @@ def _recorded(command: Callable[..., None]) -> Callable[..., None]:
     @table_options
     @wraps(command)
     def with_world(file: str, conventions: Conventions, **rest: Any) -> None:
-        from service.files.outcome_table import Reading, recorded_in
+        from service.files.outcome_table import read_outcomes
 
-        how = Reading(**{x: rest.pop(x) for x in ("ignore", "truth", "costs", "low", "high")})
-        with reading(
-            file, [name for name in (*how.ignore, how.truth) if name], conventions
-        ) as rows:
-            world = recorded_in(rows, how)
+        options = {x: rest.pop(x) for x in ("ignore", "truth", "costs", "low", "high")}
+        required = [name for name in (*options["ignore"], options["truth"]) if name]
+        with reading(file, required, conventions) as rows:
+            world = read_outcomes(rows, **options)
         command(world=world, **rest)
 
     return with_world
 
 
-@click.command("table")
-@_recorded
+@click.command()
+@_world_from_table
 @compares("hedge", "exp3_ix", "tsallis_inf", "auto")
-def recorded(world: "Recorded") -> "Recorded":
+def table(world: "Recorded") -> "Recorded":
     """Your own CSV: a row for each round, a column for each arm."""
     return world
 
 
 @click.command()
-@_recorded
+@_world_from_table
 @click.option("-p", "--policy", "spec", type=PolicyType(), default="hedge", show_default=True)
 @click.option("--keep", is_flag=True, help="Leave the experiment in the service afterwards.")
 @remote_options
@@ -63,40 +61,11 @@ def live(world: "Recorded", spec: PolicySpec, keep: bool, remote: Remote, as_jso
 
     It makes an experiment of its own, so it needs an admin key if the service has keys.
     """
-    from policies.simulation.comparison import bound_of
-    from policies.simulation.simulator import expected_regret
+    from loadtest.traffic.recorded import play_recorded
 
-    policy, problem = suited(spec, world), world.problem
-    name = f"simulate-{secrets.token_hex(4)}"
-    low, high = sorted((problem.worst, problem.best))
-    goal = "maximize" if problem.best == high else "minimize"
-    definition = {
-        "arms": problem.names,
-        "policy": {"name": policy.name} | policy.model_dump(mode="json", exclude_defaults=True),
-        "reward": {"min": low, "max": high, "goal": goal},
-    }
-    remote.call("PUT", experiment_path(name), definition)
-    try:
-        with progress_bar("Playing") as show_share:
-            for played, outcomes in enumerate(world.outcomes, 1):
-                decision = remote.call("POST", "/choose", {"experiment": name})
-                rewards = dict(zip(problem.names, outcomes.tolist(), strict=True))
-                feedback = {"decision_id": decision["decision_id"], "rewards": rewards}
-                remote.call("POST", "/feedback", feedback)
-                show_share(played / len(world.outcomes))
-        stats = remote.call("GET", experiment_path(name, "stats"))
-    finally:
-        if not keep:
-            remote.call("DELETE", experiment_path(name))
-    exact = policy.needs_full_feedback
-    result = {
-        "experiment": name if keep else None,
-        "rounds": stats["observations"],
-        "best_arm": problem.names[world.rewards.sum(axis=0).argmax()],
-        "regret": stats["regret"]["value"],
-        "expected_regret": expected_regret(policy, world.rewards) * world.unit if exact else None,
-        "bound": bound_of(policy, world, len(world.outcomes)),
-    }
+    policy = policy_for(spec, world)
+    with progress_bar("Playing") as show_share:
+        result = play_recorded(world, policy, remote.call, keep, show_share)
     if as_json:
         print_json(result)
         return
@@ -105,4 +74,4 @@ def live(world: "Recorded", spec: PolicySpec, keep: bool, remote: Remote, as_jso
         for heading, value in result.items()
         if value is not None
     }
-    show(table(list(cells), [list(cells.values())], names=0))
+    print_table(list(cells), [list(cells.values())], names=0)

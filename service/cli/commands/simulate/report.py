@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from service.cli.output import plural, print_json, show, table
+from service.cli.output import plural, print_json, print_table
 
 if TYPE_CHECKING:
     from policies.simulation.comparison import Curve, PolicyResult, Setup
@@ -31,14 +31,14 @@ def show_scores(
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
     rounds = plural(setup.rounds, "round")
     click.echo(f"{rounds}; the mean of {setup.runs:,} runs ± its 95% margin\n")
-    show(table(list(columns), zip(*columns.values(), strict=True), names=2))
+    print_table(list(columns), zip(*columns.values(), strict=True), names=2)
 
     busiest = sorted(range(len(arms)), key=lambda arm: -sum(s.pulls[arm] for s in scores))
     shown = sorted(busiest[:_MOST_ARMS_SHOWN])
     heading = "Pseudo-regret by arm, as gap x pulls" if world.stochastic else "Pulls by arm"
     click.echo(f"\n{heading}{' (the busiest arms)' if len(shown) < len(arms) else ''}\n")
     rows = ([score.policy, *(_by_arm(score, arm) for arm in shown)] for score in scores)
-    show(table(["policy", *(arms[arm] for arm in shown)], rows))
+    print_table(["policy", *(arms[arm] for arm in shown)], rows)
 
 
 def _by_arm(score: "PolicyResult", arm: int) -> str:

@@ -6,25 +6,24 @@ from itertools import product
 
 import click
 
-from service.cli.arguments import seed_option
-from service.cli.commands.simulate.compare import policies_option
-from service.cli.commands.simulate.suite import built
-from service.cli.output import json_option, print_json, progress_bar, show, table
+from service.cli.arguments import integer_option, seed_option
+from service.cli.commands.simulate.compare import bandit_policy_for, policies_option
+from service.cli.output import json_option, print_json, print_table, progress_bar
 from service.cli.policy_specs import PolicySpec
 
 _WINDOW = 0.3
 _DELAYS = (0.003, 0.06)
-"""These are shares of a run."""
+"""The window and the mean delays, as shares of a run."""
 _LEARN_EVERY = 250
 
 
 @click.command()
 @policies_option("thompson")
-@click.option("--rounds", type=click.IntRange(1000, 10**6), default=100_000, show_default=True)
-@click.option("--runs", type=click.IntRange(2, 1000), default=16, show_default=True)
+@integer_option("--rounds", 100_000, least=1000, most=10**6)
+@integer_option("--runs", 16, least=2, most=1000)
 @seed_option
 @json_option
-def command(specs: Sequence[PolicySpec], rounds: int, runs: int, seed: int, as_json: bool) -> None:
+def silence(specs: Sequence[PolicySpec], rounds: int, runs: int, seed: int, as_json: bool) -> None:
     """Late feedback: weighing silence by its age, against waiting for the window to close."""
     from policies.simulation.comparison import Setup
     from policies.simulation.delayed import FeedbackTiming
@@ -32,7 +31,10 @@ def command(specs: Sequence[PolicySpec], rounds: int, runs: int, seed: int, as_j
     from policies.simulation.suite.trials import MAIN
 
     trial, setup = MAIN["clicks"], Setup(rounds, runs, seed, _LEARN_EVERY)
-    policies = [(spec.label, built(spec, {"clicks": trial})) for spec in specs]
+    policies = [
+        (spec.label, bandit_policy_for(spec, [trial.world], "the suite gives none"))
+        for spec in specs
+    ]
     cases = list(product(policies, (True, False), _DELAYS))
     results = []
     with progress_bar("Simulating") as show_share:
@@ -60,4 +62,4 @@ def command(specs: Sequence[PolicySpec], rounds: int, runs: int, seed: int, as_j
         for label, how, *regrets in results
     )
     headings = ["policy", "reports", "mean delay", "waiting for the window", "weighing silence"]
-    show(table(headings, rows, names=2))
+    print_table(headings, rows, names=2)

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import seed_option
-from service.cli.commands.simulate.compare import plot_option, policies_option, suited
+from service.cli.arguments import integer_option, seed_option
+from service.cli.commands.simulate.compare import bandit_policy_for, plot_option, policies_option
 from service.cli.exits import RefusedError
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import json_option, print_json, progress_bar, show, table
+from service.cli.output import json_option, print_json, print_table, progress_bar
 from service.cli.policy_specs import PolicySpec
 from service.files.tables import Conventions
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from policies.core.base import Policy
     from policies.simulation.players import NewPlayer
     from policies.simulation.suite.scores import Scores
-    from policies.simulation.suite.trials import Trial
 
 
 @click.command()
@@ -28,20 +27,14 @@ if TYPE_CHECKING:
 @click.option("-w", "--world", "names", multiple=True, help="Only this world. Repeat it for more.")
 @click.option("--further", is_flag=True, help="The worlds that go against auto's assumptions.")
 @click.option("--upworthy", type=FILE, help="Add real headline tests from this table.")
-@click.option("--rounds", type=click.IntRange(1, 10**8), default=100_000, show_default=True)
-@click.option(
-    "--runs",
-    type=click.IntRange(2, 5000),
-    default=100,
-    show_default=True,
-    help="The slowest worlds stop at 300 or 600.",
-)
-@click.option("--learn-every", type=click.IntRange(1, 1000), default=250, show_default=True)
+@integer_option("--rounds", 100_000, most=10**8)
+@integer_option("--runs", 100, least=2, most=5000, help="The slowest worlds stop at 300 or 600.")
+@integer_option("--learn-every", 250, most=1000)
 @plot_option
 @seed_option
 @json_option
 @table_options
-def command(
+def suite(
     specs: Sequence[PolicySpec],
     peers: bool,
     names: Sequence[str],
@@ -50,7 +43,7 @@ def command(
     plot: Path | None,
     as_json: bool,
     conventions: Conventions,
-    **sizes: int,
+    **sizes: Any,
 ) -> None:
     """Many kinds of world. Regret is given as a multiple of the first policy's."""
     from policies.simulation.comparison import Setup
@@ -67,10 +60,13 @@ def command(
         raise click.UsageError(f"there is no world {min(unknown)!r}; try {', '.join(known)}")
     trials = {name: known[name] for name in names or (FURTHER if further else MAIN) | extra}
 
-    players: dict[str, Policy | NewPlayer] = {spec.label: built(spec, trials) for spec in specs}
+    worlds = [trial.world for trial in trials.values()]
+    players: dict[str, Policy | NewPlayer] = {
+        spec.label: bandit_policy_for(spec, worlds, "the suite gives none") for spec in specs
+    }
     if peers:
         players |= _peers()
-    setup = Setup(sizes["rounds"], sizes["runs"], sizes["seed"], sizes["learn_every"])
+    setup = Setup(**sizes)
     with progress_bar("Simulating") as show_share:
         scores = play_suite(trials, players, setup, show_share)
     if as_json:
@@ -79,16 +75,9 @@ def command(
     else:
         _report(scores)
     if plot:
-        from service.cli.commands.simulate.suite_plot import plot_suite
+        from service.cli.commands.simulate.plots import plot_suite
 
         plot_suite(scores, specs[0].label, plot)
-
-
-def built(spec: PolicySpec, trials: dict[str, "Trial"]) -> "Policy":
-    policy, *_ = [suited(spec, trial.world) for trial in trials.values()]
-    if policy.needs_full_feedback:
-        raise click.UsageError(f"{policy.name} needs full feedback, and the suite gives none")
-    return policy
 
 
 def _peers() -> dict[str, "NewPlayer"]:
@@ -111,4 +100,4 @@ def _report(scores: "Scores") -> None:
         columns[label] = [f"{mean:.2f} ({p95:.2f})" for mean, p95 in ratios(own, baseline).values()]
     click.echo(f"The mean pseudo-regret of {first} ± its standard error. For the others, their")
     click.echo("mean (and 95th percentile) as a multiple of its. Overall is the geometric mean.\n")
-    show(table(list(columns), zip(*columns.values(), strict=True)))
+    print_table(list(columns), zip(*columns.values(), strict=True))
