@@ -1,1 +1,1 @@
-"""Simulated worlds, the traffic generator, benchmarks and their baselines."""
+"""The traffic generator, the benchmark, the fault suite, and calibration of the estimators."""

@@ -1,4 +1,4 @@
-"""What the benchmark prints: Markdown on standard output, progress on standard error."""
+"""Output of the benchmark and the fault suite: Markdown on stdout, progress on stderr."""
 
 import os
 import platform

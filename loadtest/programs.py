@@ -5,11 +5,11 @@ import shutil
 from platformdirs import user_cache_path
 
 _PACKAGES = {"redis-8": "redis-server"}
-"""Programs that go by another name here, to tell them from the system's."""
+"""The package of each program that has another name here, to tell it from the system's."""
 
 
 class MissingProgram(Exception):
-    pass
+    """A program that is needed is not installed."""
 
 
 def find_program(*names: str) -> str:

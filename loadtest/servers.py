@@ -38,7 +38,7 @@ file size fails, as on a full disk, and does not kill it."""
 
 
 def free_port() -> int:
-    """Below the range that outgoing connections take, so it is still free after a restart."""
+    """A port below those that outgoing connections take, so it is still free after a restart."""
     while True:
         port = 12_000 + secrets.randbelow(20_000)
         with suppress(OSError), socket.socket() as probe:
@@ -55,7 +55,7 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) 
 
 
 def clean_environment() -> dict[str, str]:
-    """Ours, without the variables that would point a service at somebody's real data."""
+    """This process's environment, without variables that could point a service at real data."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -212,7 +212,7 @@ class Service(Server):
         self.command = [MANYARMS, "serve", "--port", str(self.port)]
 
     def ready(self) -> bool:
-        """Once every worker serves, not only the first."""
+        """True once every worker serves, not only the first."""
         return '"message": "serving"' in self.log
 
     @property
@@ -221,7 +221,7 @@ class Service(Server):
 
     @property
     def redis_pid(self) -> int:
-        """The private Redis's."""
+        """The process id of the private Redis."""
         return self._children("-server")[0]
 
     def _children(self, word: str) -> list[int]:

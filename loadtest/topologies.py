@@ -10,13 +10,15 @@ from loadtest.servers import HOST, RedisServer, free_port, wait_until
 SERVICE = "main"
 USER = "manyarms"
 """The service's login under Sentinel, so that it can be cut off apart from the servers' own."""
-_SLOTS = 16_384
+_SENTINELS, _SHARDS, _SLOTS = 3, 3, 16_384
 FAILURE_MS = 1000
 """How long a primary may be silent before it is replaced."""
 
 
 @dataclass(frozen=True)
 class Topology:
+    """A running group of Redis servers."""
+
     url: str
     """For `--redis-url`."""
     nodes: list[RedisServer]
@@ -30,7 +32,7 @@ class Topology:
 def replicated(
     program: str | None = None, *, replicas: int = 1, **config: Any
 ) -> Iterator[list[RedisServer]]:
-    """A primary, and then its replicas."""
+    """Yields a primary, followed by its replicas."""
     config = {"repl_diskless_sync_delay": 0, **config}
     with ExitStack() as stack:
         primary = stack.enter_context(RedisServer(program, **config))
@@ -44,27 +46,24 @@ def replicated(
 
 
 @contextmanager
-def sentinel_group(
-    program: str | None = None, *, replicas: int = 1, sentinels: int = 3, **config: Any
-) -> Iterator[Topology]:
-    """A primary named `SERVICE`, its replicas, and the Sentinels that watch them."""
+def sentinel_group(program: str | None = None) -> Iterator[Topology]:
+    """A primary named `SERVICE`, its replica, and the Sentinels that watch them."""
     user = f"{USER} on >word ~* &* +@all"
     with ExitStack() as stack:
-        nodes = stack.enter_context(replicated(program, replicas=replicas, user=user, **config))
-        primary = nodes[0]
+        nodes = stack.enter_context(replicated(program, user=user))
         lines = [
-            f"monitor {SERVICE} {HOST} {primary.port} {sentinels // 2 + 1}",
+            f"monitor {SERVICE} {HOST} {nodes[0].port} {_SENTINELS // 2 + 1}",
             f"down-after-milliseconds {SERVICE} {FAILURE_MS}",
             f"failover-timeout {SERVICE} {3 * FAILURE_MS}",
         ]
         watchers = [
             stack.enter_context(RedisServer(program, sentinel=lines, user=user))
-            for _ in range(sentinels)
+            for _ in range(_SENTINELS)
         ]
 
         def knows_everyone(watcher: RedisServer) -> bool:
             known = watcher.client.info("sentinel")["master0"]
-            return bool(known["slaves"] == replicas and known["sentinels"] == sentinels)
+            return bool(known["slaves"] == 1 and known["sentinels"] == _SENTINELS)
 
         wait_until(lambda: all(map(knows_everyone, watchers)), "the Sentinels")
         addresses = ",".join(f"{HOST}:{watcher.port}" for watcher in watchers)
@@ -74,9 +73,7 @@ def sentinel_group(
 
 
 @contextmanager
-def cluster(
-    program: str | None = None, *, shards: int = 3, replicas: int = 0, **config: Any
-) -> Iterator[Topology]:
+def cluster(program: str | None = None, *, replicas: int = 0, **config: Any) -> Iterator[Topology]:
     """`nodes` lists the primaries first, then `replicas` for each."""
     config = {
         "cluster_enabled": "yes",
@@ -86,12 +83,12 @@ def cluster(
         **config,
     }
     with ExitStack() as stack:
-        buses = [free_port() for _ in range(shards * (1 + replicas))]
+        buses = [free_port() for _ in range(_SHARDS * (1 + replicas))]
         nodes = [
             stack.enter_context(RedisServer(program, cluster_port=bus, **config)) for bus in buses
         ]
-        for shard, node in enumerate(nodes[:shards]):
-            first, end = shard * _SLOTS // shards, (shard + 1) * _SLOTS // shards
+        for shard, node in enumerate(nodes[:_SHARDS]):
+            first, end = shard * _SLOTS // _SHARDS, (shard + 1) * _SLOTS // _SHARDS
             ask_cluster(node, "ADDSLOTSRANGE", first, end - 1)
             ask_cluster(node, "SET-CONFIG-EPOCH", shard + 1)
         for node in nodes[1:]:
@@ -101,12 +98,12 @@ def cluster(
             return all(ask_cluster(node, "NODES").count(word) == times for node in nodes)
 
         wait_until(lambda: everyone_sees("master", len(nodes)), "the nodes to meet")
-        for index, node in enumerate(nodes[shards:]):
-            ask_cluster(node, "REPLICATE", ask_cluster(nodes[index % shards], "MYID"))
+        for index, node in enumerate(nodes[_SHARDS:]):
+            ask_cluster(node, "REPLICATE", ask_cluster(nodes[index % _SHARDS], "MYID"))
         wait_until(
             lambda: (
-                everyone_sees("master", shards)
-                and all(map(in_sync, nodes[shards:]))
+                everyone_sees("master", _SHARDS)
+                and all(map(in_sync, nodes[_SHARDS:]))
                 and all("cluster_state:ok" in ask_cluster(node, "INFO") for node in nodes)
             ),
             "the cluster",
@@ -124,7 +121,7 @@ def replication(node: RedisServer) -> dict[str, Any]:
 
 
 def online(primary: RedisServer) -> int:
-    """How many of its replicas are."""
+    """How many of the primary's replicas are online."""
     info = replication(primary)
     return sum(info[f"slave{i}"]["state"] == "online" for i in range(info["connected_slaves"]))
 

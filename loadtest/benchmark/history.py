@@ -18,12 +18,12 @@ def fill(system: MeasuredSystem, shape: Shape, decisions: int) -> None:
             for number in range(start, min(start + _BATCH, decisions))
         ]
         made = system.call("POST", "/choose/batch", {"requests": choices}).json()["results"]
-        if unreal := [result for result in made if not result.get("decision_id")]:
-            raise BenchmarkError(f"filling {shape.name}: {unreal[0]}")
+        if failed := [result for result in made if not result.get("decision_id")]:
+            raise BenchmarkError(f"filling {shape.name}: {failed[0]}")
         rewards = [
             {"decision_id": each["decision_id"], "reward": int(rng.random() < rates[each["arm"]])}
             for each in made
         ]
         taken = system.call("POST", "/feedback/batch", {"requests": rewards}).json()["results"]
-        if unreal := [result for result in taken if result.get("status") != "applied"]:
-            raise BenchmarkError(f"filling {shape.name}: {unreal[0]}")
+        if failed := [result for result in taken if result.get("status") != "applied"]:
+            raise BenchmarkError(f"filling {shape.name}: {failed[0]}")

@@ -53,8 +53,7 @@ def _start_up(system: MeasuredSystem) -> float:
 
 def _log_jobs(system: MeasuredSystem, shape: Shape, decisions: int) -> Timings:
     [name] = shape.experiment_names
-    yield "stats", _get(system, f"/experiments/{name}/stats")
-    yield "the console's page of one experiment", _get(system, f"/console/experiments/{name}")
+    yield from _arm_jobs(system, shape, decisions)
     yield "`manyarms export`", _command(system, "export", name, "--output", "log.jsonl")
     log = system.server.folder / "log.jsonl"
     with log.open() as lines:

@@ -28,8 +28,9 @@ _PATIENCE_SECONDS = 60
 
 @dataclass
 class Arrivals:
+    """The latency of each request, in seconds, and how many were refused."""
+
     latencies: list[float] = field(default_factory=list)
-    """In seconds, one for each request."""
     refused: int = 0
     """Fallbacks, errors and feedback that was not applied."""
 

@@ -13,6 +13,8 @@ _HORIZON = 1_000_000
 
 @dataclass(frozen=True)
 class Shape:
+    """A server, its experiments, and the kind of requests that it is sent."""
+
     name: str
     description: str
     baseline: str | None = None

@@ -1,4 +1,4 @@
-"""A fresh server to measure, with its own Redis, and what can be read from both."""
+"""Starts a fresh server to measure."""
 
 import secrets
 import sys
@@ -17,6 +17,8 @@ from loadtest.servers import RedisServer, Server, Service
 
 @dataclass(frozen=True)
 class MeasuredSystem:
+    """A server with its own Redis, and the CPU time and memory that each has used."""
+
     server: Server
     redis: RedisServer
     key: str
@@ -42,7 +44,7 @@ class MeasuredSystem:
         return [self.call("GET", f"/experiments/{name}/stats").json() for name in names]
 
     def redis_bytes(self) -> int:
-        """What it stores: buffers come and go with the traffic."""
+        """The memory of Redis's data, without the buffers that vary with the traffic."""
         memory = self.redis.client.info("memory")
         clients = sum(int(client["tot-mem"]) for client in self.redis.client.client_list())
         return int(memory["used_memory"] - memory["mem_aof_buffer"] - clients)

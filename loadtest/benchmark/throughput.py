@@ -23,6 +23,8 @@ _HEADINGS = [
 
 @dataclass(frozen=True)
 class Figures:
+    """One run's speed and costs: a row of the table."""
+
     per_second: float
     p50_ms: float
     p99_ms: float
@@ -44,32 +46,32 @@ def measure(shape: Shape, seconds: int, attach: str | None = None) -> Figures:
             system.redis_seconds(),
             system.redis_bytes(),
         )
-        load = run_wrk(system, shape, seconds, seed=2)
-        if not load.applied:
+        result = run_wrk(system, shape, seconds, seed=2)
+        if not result.applied:
             raise BenchmarkError(f"no reward was applied in {seconds} s")
-        decisions = load.chosen * max(shape.slate, 1)
+        decisions = result.chosen * max(shape.slate, 1)
         figures = Figures(
-            load.per_second,
-            load.p50_ms,
-            load.p99_ms,
-            worker_us=(system.worker_seconds() - worker) * 1e6 / (load.chosen + load.applied),
+            result.per_second,
+            result.p50_ms,
+            result.p99_ms,
+            worker_us=(system.worker_seconds() - worker) * 1e6 / (result.chosen + result.applied),
             redis_us=(system.redis_seconds() - redis) * 1e6 / decisions,
             redis_bytes=(system.redis_bytes() - stored) / decisions,
             worker_mib=system.worker_bytes() / 2**20,
         )
         if shape.baseline != "empty":
-            check_stats(system, shape, [warm_up, load])
+            check_stats(system, shape, [warm_up, result])
         return figures
 
 
-def check_stats(system: MeasuredSystem, shape: Shape, loads: Sequence[WrkResult]) -> None:
+def check_stats(system: MeasuredSystem, shape: Shape, results: Sequence[WrkResult]) -> None:
     """The server must have counted what wrk saw, give or take what was in flight as it stopped."""
     stats = system.stats(shape)
-    in_flight = len(loads) * shape.connections * max(shape.batch, 1)
+    in_flight = len(results) * shape.connections * max(shape.batch, 1)
     slots = max(shape.slate, 1)
-    chosen = sum(load.chosen for load in loads)
-    applied = sum(load.applied for load in loads)
-    rewards = sum(load.rewards for load in loads)
+    chosen = sum(result.chosen for result in results)
+    applied = sum(result.applied for result in results)
+    rewards = sum(result.rewards for result in results)
     bounds = {
         "decisions": (chosen * slots, (chosen + in_flight) * slots),
         "observations": (applied, chosen),

@@ -1,4 +1,4 @@
-"""Runs wrk against a stage, and refuses a run in which any answer was not a real one."""
+"""Runs wrk, and refuses a result in which any answer was a fallback or an error."""
 
 import subprocess
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from loadtest.programs import find_program
 
 @dataclass(frozen=True)
 class WrkResult:
+    """What wrk counted in one run."""
+
     chosen: int
     """Choices answered. An item of a batch is one, and so is a whole slate."""
     applied: int
@@ -27,7 +29,7 @@ class WrkResult:
 
 
 def run_wrk(system: MeasuredSystem, shape: Shape, seconds: int, seed: int) -> WrkResult:
-    """Runs on one stage need different seeds, or their sticky units would repeat."""
+    """Runs on one server need different seeds, or their sticky units would repeat."""
     counts = ("experiments", "priced", "features", "slate", "batch", "full_feedback")
     options = {
         "name": shape.name,

@@ -12,7 +12,7 @@ from policies.simulation.worlds.visitors import TwoKinds
 
 
 class Seasonal(Bernoulli):
-    """The rates are multiplied by a function of the (turns, 1) rounds."""
+    """Rates that are multiplied by `level`, a function of the (turns, 1) round numbers."""
 
     def __init__(self, means: ArrayLike, level: Callable[[Floats], Floats]) -> None:
         super().__init__(means)

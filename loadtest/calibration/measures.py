@@ -10,30 +10,28 @@ from policies.core.problem import Floats
 
 @dataclass(frozen=True)
 class Coverage:
-    """Means over runs, as totals over each run's decisions; the width is the median."""
+    """How often an interval covered the truth; the mean truth and estimate; the median width."""
 
     truth: float
     estimate: float
     width: float
     covered: float
-    too_high: float
-    """The share of runs whose whole interval was above the truth."""
 
 
 def coverage(traces: Traces) -> dict[str, Coverage]:
-    """Of regret, of lift against an even split, and of lift against the first arm."""
+    """The coverage of regret, of lift against an even split, and of lift against the first arm."""
     runs, rounds = traces.arm.shape
-    found = np.full((3, runs, 3), np.nan)
+    regret, against_even, against_first = np.full((3, runs, 3), np.nan)
     for run in range(runs):
-        for figure, control in ((1, None), (2, 0)):
+        for lifts, control in ((against_even, None), (against_first, 0)):
             report = next(traces.reports(run, rounds, control))
             if lift := report.lift:
-                found[figure, run] = np.array([lift.per_decision, *lift.interval]) * lift.decisions
-        found[0, run] = report.regret.value, *report.regret.interval
+                lifts[run] = np.array([lift.per_decision, *lift.interval]) * lift.decisions
+        regret[run] = report.regret.value, *report.regret.interval
     return {
-        "regret": _score(found[0], traces.forgone.max(axis=1, initial=0.0)),
-        "lift against uniform": _score(found[1], -traces.forgone.mean(axis=1)),
-        "lift against a control": _score(found[2], -traces.forgone[:, 0]),
+        "regret": _score(regret, traces.forgone.max(axis=1, initial=0.0)),
+        "lift against uniform": _score(against_even, -traces.forgone.mean(axis=1)),
+        "lift against a control": _score(against_first, -traces.forgone[:, 0]),
     }
 
 
@@ -45,7 +43,6 @@ def _score(found: Floats, truth: Floats) -> Coverage:
         estimate=float(np.nanmean(value)),
         width=float(np.nanmedian(high - low)),
         covered=float(np.mean((low <= truth + rounding) & (truth - rounding <= high))),
-        too_high=float(np.mean(low > truth + rounding)),
     )
 
 

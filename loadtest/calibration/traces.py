@@ -1,4 +1,4 @@
-"""Simulated traffic with its truth, to be shown to the estimators as the service would show it."""
+"""Records simulated traffic with its truth, and feeds it to the estimators as the service would."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ class Traces:
     def reports(self, run: int, every: int, control: int | None = None) -> Iterator[Report]:
         arms, rounds = self.problem.arms, self.arm.shape[1]
         available, prices = np.ones(arms, dtype=np.bool_), self.problem.prices
-        setting = ReportSettings(
+        settings = ReportSettings(
             0, 1, False, available, available, prices, control, 0, self.problem.has_context
         )
-        evidence = PeriodSums(arms)
+        sums = PeriodSums(arms)
         for start in range(0, rounds, every):
-            evidence.add(self._changes(run, np.arange(start, min(start + every, rounds))))
-            yield evidence.report(setting, lambda first, last: np.ones((len(first), arms)))
+            sums.add(self._changes(run, np.arange(start, min(start + every, rounds))))
+            yield sums.report(settings, lambda first, last: np.ones((len(first), arms)))
 
     def _changes(self, run: int, number: Ints) -> Changes:
         arm, zeros = self.arm[run, number], np.zeros(len(number))

@@ -1,1 +1,1 @@
-"""The fault suite: breaks a service under load, and audits it against its callers' own ledger."""
+"""The fault suite: breaks a service under load, and audits it against its callers' records."""

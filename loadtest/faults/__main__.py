@@ -6,7 +6,8 @@ from statistics import median
 
 import click
 
-from loadtest.faults import audit, deployment
+from loadtest.faults import audit
+from loadtest.faults.deployment import REDIS_KINDS, deployed
 from loadtest.faults.run import Effect, Outcome, run, schedule
 from loadtest.faults.scenarios import FAULTS
 from loadtest.printing import machine, markdown, progress
@@ -25,7 +26,7 @@ _COUNTS = {
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("kinds", nargs=-1, type=click.Choice(deployment.KINDS))
+@click.argument("kinds", nargs=-1, type=click.Choice(REDIS_KINDS))
 @click.option("--faults", type=_COUNT, help="For each kind of Redis; by default each fault once.")
 @click.option("--only", multiple=True, type=click.Choice(list(FAULTS)), help="May be repeated.")
 @click.option("--rate", type=_COUNT, default=2_000, help="Choices a second, at most.")
@@ -52,12 +53,12 @@ def main(
     if wait_replicas is not None:
         settings["wait_replicas"] = wait_replicas
     try:
-        for kind in kinds or deployment.KINDS:
+        for kind in kinds or REDIS_KINDS:
             rng = Random(f"{seed} {kind}")
             if names := schedule(kind, faults, rng, only):
                 progress(f"{kind}:")
-                with deployment.deployed(kind, find_program(server), **settings) as deployed:
-                    run(deployed, names, rng, rate, outcome, lambda name: progress(f"  {name}"))
+                with deployed(kind, find_program(server), **settings) as system:
+                    run(system, names, rng, rate, outcome, lambda name: progress(f"  {name}"))
     except (MissingProgram, TimeoutError) as error:
         raise click.ClickException(str(error)) from None
     if not outcome.effects:
@@ -93,6 +94,6 @@ def _row(name: str, effect: Effect) -> list[str]:
 
 
 if __name__ == "__main__":
-    # Walking a large ledger would stop the callers, and be timed as the service's delay.
+    # Collecting with so many records would pause the callers, and be timed as the service's delay.
     gc.disable()
     main()

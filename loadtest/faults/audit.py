@@ -1,4 +1,4 @@
-"""Compares the ledger with the service's log, and the log with its stats."""
+"""Compares the callers' records with the service's log, and the log with its stats."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -17,6 +17,8 @@ _GONE = {"stale", "unknown_decision"}
 
 @dataclass
 class Findings:
+    """What audits found: violations, and counts of what they checked."""
+
     violations: list[tuple[str, str]] = field(default_factory=list)
     """One of `KINDS`, and the case."""
     counts: Counter[str] = field(default_factory=Counter)
@@ -29,7 +31,7 @@ def audit(
     findings: Findings,
     fails_over: bool = False,
 ) -> None:
-    """For an experiment at rest, with no window closed. `stats` has one report a replica.
+    """Audits an idle experiment in which no window has closed. `stats` has one for each replica.
 
     With `fails_over`, a decision may be lost before its first reward is acknowledged.
     """

@@ -1,7 +1,4 @@
-"""The load: callers that choose and reward through both replicas, as an application should.
-
-Feedback is sent, to either replica, until it is answered; and some is sent again afterwards.
-"""
+"""Callers that choose and reward through both replicas, as an application should."""
 
 import math
 import threading
@@ -36,7 +33,7 @@ EXPERIMENTS: dict[str, Json] = {
 _CALLERS = 4
 _BATCHES = (1, 1, 10, 50, 200)
 _PATIENCE_SECONDS = 30
-_UNANSWERED = _NOT_SENT, _CUT_OFF = -1, -2
+_NO_REPLY = _NOT_SENT, _CUT_OFF = -1, -2
 """In place of a status."""
 
 
@@ -51,11 +48,13 @@ def request_for(name: str, rng: Random) -> Json:
     return request
 
 
-class Load:
+class Callers:
+    """The running callers. They resend feedback until it is answered, and some again after that."""
+
     def __init__(self, deployment: Deployment, records: CallerRecords) -> None:
         self.deployment, self.records = deployment, records
         self.served: dict[tuple[Service, str, str], float] = {}
-        """When the last call left that a replica served in full, by experiment and route."""
+        """By replica, experiment and route: when the last fully served call was sent."""
         self.stopping = threading.Event()
         self.rewarding = True
         """If not, callers keep their feedback for later."""
@@ -64,9 +63,9 @@ class Load:
     def running(self, rng: Random, per_second: float) -> Iterator[None]:
         """By the end of the block, all feedback has its answer."""
         self.stopping.clear()
-        callers = [_Caller(self, Random(rng.random())) for _ in range(_CALLERS)]
+        workers = [_Caller(self, Random(rng.random())) for _ in range(_CALLERS)]
         with ThreadPoolExecutor(_CALLERS) as pool:
-            runs = [pool.submit(caller.run, per_second / _CALLERS) for caller in callers]
+            runs = [pool.submit(caller.run, per_second / _CALLERS) for caller in workers]
             try:
                 yield
             finally:
@@ -75,7 +74,7 @@ class Load:
                 run.result()
 
     def wait_served(self, routes: Sequence[str] = ("/choose", "/feedback")) -> None:
-        """Until each replica has stored decisions and rewards for each experiment."""
+        """Waits until each replica has stored decisions and rewards for each experiment."""
         since, every = (
             time.monotonic(),
             list(product(self.deployment.replicas, EXPERIMENTS, routes)),
@@ -87,11 +86,11 @@ class Load:
 
 
 class _Caller:
-    def __init__(self, load: Load, rng: Random) -> None:
-        self._load, self._records, self._rng = load, load.records, rng
+    def __init__(self, group: Callers, rng: Random) -> None:
+        self._group, self._records, self._rng = group, group.records, rng
         self._connections = {
             replica: HTTPConnection(HOST, replica.port, timeout=_PATIENCE_SECONDS)
-            for replica in load.deployment.replicas
+            for replica in group.deployment.replicas
         }
         self._opened: dict[Service, float] = {}
         self._owed: deque[tuple[str, Owed]] = deque()
@@ -100,12 +99,12 @@ class _Caller:
 
     def run(self, per_second: float) -> None:
         rng, due, pause = self._rng, time.monotonic(), 0.0
-        turns = list(product(self._load.deployment.replicas, EXPERIMENTS))
+        turns = list(product(self._group.deployment.replicas, EXPERIMENTS))
         for replica, name in cycle(rng.sample(turns, len(turns))):
-            if self._load.stopping.wait(pause):
+            if self._group.stopping.wait(pause):
                 break
             self._choose(replica, name, size := rng.choice(_BATCHES))
-            if self._load.rewarding:
+            if self._group.rewarding:
                 self._send_owed(keep=rng.randrange(3))
             due = max(due + size / per_second, time.monotonic())
             pause = due - time.monotonic()
@@ -140,13 +139,13 @@ class _Caller:
                             slot["decision_id"], ReceivedDecision(slot["arm"], asked)
                         )
                         owed += self._rewards(request, slot["decision_id"], decision)
-                elif status not in _UNANSWERED:
+                elif status not in _NO_REPLY:
                     records.failures.append((FAILED, f"{request} got {status}: {reply}"))
             if fallbacks:
                 records.seen["fallbacks"] += fallbacks
                 records.fallback_seconds.append(took)
             elif status == 200:
-                self._load.served[replica, name, "/choose"] = asked
+                self._group.served[replica, name, "/choose"] = asked
         if owed:
             self._owed.append((name, owed))
 
@@ -166,7 +165,7 @@ class _Caller:
         return owed
 
     def _send_owed(self, keep: int) -> bool:
-        """All but the latest few batches; False if one was refused."""
+        """Sends all but the latest `keep` batches of feedback. False if one was refused."""
         while len(self._owed) > keep:
             name, owed = self._owed.popleft()
             if not self._reward(name, owed):
@@ -177,17 +176,17 @@ class _Caller:
         return True
 
     def _reward(self, name: str, owed: Owed) -> bool:
-        replica, asked = self._rng.choice(self._load.deployment.replicas), time.monotonic()
+        replica, asked = self._rng.choice(self._group.deployment.replicas), time.monotonic()
         status, replies = self._post(replica, "/feedback", [body for _, body in owed])
         with self._records.lock:
-            if status in (*_UNANSWERED, 503):
+            if status in (*_NO_REPLY, 503):
                 self._records.seen["refusals"] += status == 503
                 return False
             for (event, body), reply in zip(owed, replies, strict=True):
                 problem = reply.get("error", reply)
                 event.statuses += (answer := problem.get("code") or reply["status"],)
                 if answer == "applied":
-                    self._load.served[replica, name, "/feedback"] = asked
+                    self._group.served[replica, name, "/feedback"] = asked
                 elif answer not in ("duplicate", "stale") and not _unit_is_gone(body, answer):
                     self._records.failures.append((WRONG, f"{body} got {reply}"))
         return True
@@ -206,7 +205,7 @@ class _Caller:
             connection.close()
             with self._records.lock:
                 self._records.seen["hang-ups"] += 1
-                if self._opened[replica] > self._load.deployment.intact_since.get(
+                if self._opened[replica] > self._group.deployment.intact_since.get(
                     replica, -math.inf
                 ):
                     kind = FAILED if path == "/choose" else WRONG
@@ -217,5 +216,5 @@ class _Caller:
 
 
 def _unit_is_gone(body: Json, answer: str) -> bool:
-    """The audit checks that its decision really is."""
+    """Whether feedback by unit found no decision. The audit checks that it really was lost."""
     return "unit" in body and answer in ("unknown_decision", "unknown_experiment")

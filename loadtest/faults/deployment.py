@@ -1,4 +1,4 @@
-"""What faults are done to: two replicas with clocks hours apart, and one kind of Redis."""
+"""Starts the system that the faults are injected into."""
 
 import math
 import os
@@ -15,14 +15,16 @@ from loadtest.faults.proxy import Proxy
 from loadtest.servers import HOST, Service
 from loadtest.topologies import Topology, cluster, replicated, sentinel_group
 
-KINDS = ("standalone", "address", "sentinel", "cluster")
-"""The second is a primary and a replica behind one address, as hosted Redis is."""
+REDIS_KINDS = ("standalone", "address", "sentinel", "cluster")
+"""`address` is a primary and a replica behind one address, as hosted Redis is."""
 _SKEWS = (3 * 3600, -3 * 3600)
 """More than a window, so a worker that read its own clock would find feedback late."""
 
 
 @dataclass
 class Deployment:
+    """Two replicas of the service, with clocks hours apart, on one kind of Redis."""
+
     kind: str
     redis: Topology
     replicas: list[Service]
@@ -30,7 +32,7 @@ class Deployment:
     """Between the replicas and a Redis that has one address."""
     http: httpx.Client
     intact_since: dict[Service, float] = field(default_factory=dict)
-    """For a replica that lost a process: only a connection made before this may be hung up on."""
+    """When each replica last recovered from losing a process. Older connections may break."""
 
     @contextmanager
     def losing_process(self, replica: Service) -> Iterator[None]:

@@ -113,7 +113,7 @@ def move_slot(redis: Topology, key: bytes, source: RedisServer, target: RedisSer
 
 
 def wait_until_healthy(redis: Topology) -> None:
-    """Returns once every primary has a replica in step, so that the next fault is a single one."""
+    """Waits until every primary has a replica in step, so that faults do not overlap."""
 
     def whole() -> bool:
         with suppress(RedisError):

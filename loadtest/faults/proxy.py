@@ -12,6 +12,8 @@ from loadtest.servers import HOST, free_port
 
 
 class Proxy:
+    """Forwards `port` to `server_port`. Set its attributes to start or end a fault."""
+
     def __init__(self, server_port: int) -> None:
         self.port = free_port()
         self.delay = 0.0

@@ -1,4 +1,4 @@
-"""What the callers were told, kept apart from the service so that it can be held to it."""
+"""The callers' own records of what the service told them, for the audit."""
 
 import math
 import threading
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class SentReward:
-    """One reward. Its value is drawn at random, so that a sum shows any that went astray."""
+    """One reward. Its value is random, so that a sum shows any that was lost or repeated."""
 
     value: int
     statuses: tuple[str, ...] = ()
@@ -21,6 +21,8 @@ class SentReward:
 
 @dataclass(slots=True)
 class ReceivedDecision:
+    """A decision that a caller got, and the rewards sent for it."""
+
     arm: str
     asked: float
     """When its request left, on the monotonic clock."""
@@ -29,7 +31,7 @@ class ReceivedDecision:
 
 @dataclass
 class ExperimentRecord:
-    """Of one experiment."""
+    """The decisions that callers got from one experiment."""
 
     decisions: dict[str, ReceivedDecision] = field(default_factory=dict)
     replies_lost: int = 0
@@ -39,6 +41,8 @@ class ExperimentRecord:
 
 
 class CallerRecords:
+    """Everything that the callers saw. Their threads share it under `lock`."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.experiments: defaultdict[str, ExperimentRecord] = defaultdict(ExperimentRecord)
@@ -47,4 +51,4 @@ class CallerRecords:
         self.fallback_seconds: list[float] = []
         """How long each call that got a fallback took."""
         self.failures: list[tuple[str, str]] = []
-        """Answers that nothing excuses: the kind of each, and what it was."""
+        """Replies that no fault can excuse: the kind of violation, and the case."""

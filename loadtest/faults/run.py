@@ -1,4 +1,4 @@
-"""One run: faults one after another under load, then the audit."""
+"""Injects faults one after another under load, then audits the service."""
 
 import time
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from random import Random
 from pydantic_core import from_json
 
 from loadtest.faults.audit import STUCK, Findings, audit
-from loadtest.faults.callers import EXPERIMENTS, Load
+from loadtest.faults.callers import EXPERIMENTS, Callers
 from loadtest.faults.deployment import Deployment
 from loadtest.faults.operations import wait_until_healthy
 from loadtest.faults.records import CallerRecords
@@ -21,7 +21,7 @@ _VOIDING_SECONDS = 1.5
 
 @dataclass
 class Effect:
-    """What callers met with during one kind of fault."""
+    """What callers saw during one kind of fault."""
 
     times: int = 0
     seen: Counter[str] = field(default_factory=Counter)
@@ -31,6 +31,8 @@ class Effect:
 
 @dataclass
 class Outcome(Findings):
+    """The audits' findings, and the effect of each kind of fault."""
+
     effects: defaultdict[str, Effect] = field(default_factory=lambda: defaultdict(Effect))
 
 
@@ -60,23 +62,23 @@ def run(
     # A flush destroys the evidence, so all before it is audited first.
     starts = sorted({0, *(index for index, name in enumerate(faults) if name == FLUSH)})
     for start, end in zip(starts, [*starts[1:], len(faults)], strict=True):
-        load = Load(deployment, CallerRecords())
-        with load.running(rng, per_second):
-            load.wait_served()
+        callers = Callers(deployment, CallerRecords())
+        with callers.running(rng, per_second):
+            callers.wait_served()
             for name in faults[start:end]:
                 announce(name)
-                _inject(load, name, rng, outcome)
+                _inject(callers, name, rng, outcome)
         time.sleep(_VOIDING_SECONDS)
-        _audit(deployment, load.records, outcome)
+        _audit(deployment, callers.records, outcome)
 
 
-def _inject(load: Load, name: str, rng: Random, outcome: Outcome) -> None:
-    records, effect = load.records, outcome.effects[name]
-    FAULTS[name].inject(load, rng)
-    wait_until_healthy(load.deployment.redis)
+def _inject(callers: Callers, name: str, rng: Random, outcome: Outcome) -> None:
+    records, effect = callers.records, outcome.effects[name]
+    FAULTS[name].inject(callers, rng)
+    wait_until_healthy(callers.deployment.redis)
     mended = time.monotonic()
     try:
-        load.wait_served()
+        callers.wait_served()
     except TimeoutError:
         outcome.violations.append((STUCK, name))
     effect.slowest_recovery = max(effect.slowest_recovery, time.monotonic() - mended)

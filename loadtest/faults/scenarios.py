@@ -14,8 +14,8 @@ import psutil
 from redis import RedisError
 
 from loadtest.faults.audit import STUCK
-from loadtest.faults.callers import EXPERIMENTS, Load
-from loadtest.faults.deployment import KINDS
+from loadtest.faults.callers import EXPERIMENTS, Callers
+from loadtest.faults.deployment import REDIS_KINDS
 from loadtest.faults.operations import (
     cut_off,
     full_disk,
@@ -32,9 +32,10 @@ from loadtest.topologies import FAILURE_MS
 
 
 class Fault(NamedTuple):
-    inject: Callable[[Load, Random], None]
+    """A way to break a deployment, and the kinds of Redis that it applies to."""
+
+    inject: Callable[[Callers, Random], None]
     kinds: tuple[str, ...]
-    """Of Redis, that it can be done to."""
 
 
 FAULTS: dict[str, Fault] = {}
@@ -46,87 +47,87 @@ _LARGE = {"arms": list("abcd"), "context": {f"x{i}": "number" for i in range(256
 """About 4 MB of state."""
 
 
-def _fault(*kinds: str) -> Callable[[Callable[[Load, Random], None]], None]:
-    def enter(inject: Callable[[Load, Random], None]) -> None:
-        FAULTS[inject.__name__.replace("_", "-")] = Fault(inject, kinds or KINDS)
+def _fault(*kinds: str) -> Callable[[Callable[[Callers, Random], None]], None]:
+    def enter(inject: Callable[[Callers, Random], None]) -> None:
+        FAULTS[inject.__name__.replace("_", "-")] = Fault(inject, kinds or REDIS_KINDS)
 
     return enter
 
 
 @_fault()
-def kill_worker(load: Load, rng: Random) -> None:
-    replica = rng.choice(load.deployment.replicas)
+def kill_worker(callers: Callers, rng: Random) -> None:
+    replica = rng.choice(callers.deployment.replicas)
     workers = replica.worker_pids
-    with load.deployment.losing_process(replica):
+    with callers.deployment.losing_process(replica):
         os.kill(rng.choice(workers), signal.SIGKILL)
         wait_until(lambda: any(map(_listens, {*replica.worker_pids} - {*workers})), "a new worker")
 
 
 @_fault()
-def kill_master(load: Load, rng: Random) -> None:
-    replica = rng.choice(load.deployment.replicas)
+def kill_master(callers: Callers, rng: Random) -> None:
+    replica = rng.choice(callers.deployment.replicas)
     workers = [psutil.Process(pid) for pid in replica.worker_pids]
-    with load.deployment.losing_process(replica):
+    with callers.deployment.losing_process(replica):
         replica.kill()
         wait_until(lambda: not any(map(_runs, workers)), "the orphaned workers to end")
         replica.start()
 
 
 @_fault()
-def terminate(load: Load, rng: Random) -> None:
+def terminate(callers: Callers, rng: Random) -> None:
     """SIGTERM while Redis holds up writes, so that there are requests in flight."""
-    replica = rng.choice(load.deployment.replicas)
-    with load.deployment.losing_process(replica):
-        for node in load.deployment.redis.primaries():
+    replica = rng.choice(callers.deployment.replicas)
+    with callers.deployment.losing_process(replica):
+        for node in callers.deployment.redis.primaries():
             node.client.client_pause(150, all=False)
         time.sleep(0.05)
         replica.restart()
 
 
 @_fault()
-def rolling_restart(load: Load, rng: Random) -> None:
-    for replica in load.deployment.replicas:
-        with load.deployment.losing_process(replica):
+def rolling_restart(callers: Callers, rng: Random) -> None:
+    for replica in callers.deployment.replicas:
+        with callers.deployment.losing_process(replica):
             replica.restart()
 
 
 @_fault("standalone")
-def restart_large(load: Load, rng: Random) -> None:
+def restart_large(callers: Callers, rng: Random) -> None:
     """A restart on states that each take longer to arrive than a commit may take."""
-    deployment, paths = load.deployment, [f"/experiments/large-{index}" for index in range(2)]
+    deployment, paths = callers.deployment, [f"/experiments/large-{index}" for index in range(2)]
     assert deployment.proxy is not None
     for path in paths:
-        _manage(load, rng, "PUT", path, _LARGE)
+        _manage(callers, rng, "PUT", path, _LARGE)
     deployment.proxy.bytes_per_second = 1.5e6
     with deployment.losing_process(replica := rng.choice(deployment.replicas)):
         replica.restart()
-    with _recovering(load, "restart-large"):
+    with _recovering(callers, "restart-large"):
         wait_until(lambda: deployment.call(replica, "GET", "/experiments").is_success, "a list", 20)
     deployment.proxy.bytes_per_second = math.inf
     for path in paths:
-        _manage(load, rng, "DELETE", path)
+        _manage(callers, rng, "DELETE", path)
 
 
 @_fault()
-def kill_redis(load: Load, rng: Random) -> None:
-    """It restarts from its own files, too soon to be replaced."""
-    node = _busy_primary(load, rng)
+def kill_redis(callers: Callers, rng: Random) -> None:
+    """Redis restarts from its own files, too soon for a failover."""
+    node = _busy_primary(callers, rng)
     node.kill()
     time.sleep(rng.uniform(0, 0.4))
     node.start()
 
 
 @_fault()
-def stall_redis(load: Load, rng: Random) -> None:
-    """Alone, for long enough that connections time out; else too briefly to be replaced."""
-    with stalled(_busy_primary(load, rng)):
-        time.sleep(rng.uniform(0.3, 2.5 if load.deployment.kind == "standalone" else 0.6))
+def stall_redis(callers: Callers, rng: Random) -> None:
+    """A lone Redis stalls until connections time out; any other too briefly for a failover."""
+    with stalled(_busy_primary(callers, rng)):
+        time.sleep(rng.uniform(0.3, 2.5 if callers.deployment.kind == "standalone" else 0.6))
 
 
 @_fault()
-def fill_redis(load: Load, rng: Random) -> None:
-    """First so that only feedback fits, then so that nothing does."""
-    client = _busy_primary(load, rng).client
+def fill_redis(callers: Callers, rng: Random) -> None:
+    """Limits memory first so that only feedback fits, then so that nothing does."""
+    client = _busy_primary(callers, rng).client
     memory = client.info("memory")
     used = memory["used_memory"] - memory["mem_not_counted_for_evict"]
     for limit in (used / 0.93, used / 2):
@@ -136,42 +137,42 @@ def fill_redis(load: Load, rng: Random) -> None:
 
 
 @_fault()
-def fill_disk(load: Load, rng: Random) -> None:
+def fill_disk(callers: Callers, rng: Random) -> None:
     """First Redis refuses writes, as under `everysec`; then it exits, as under `always`.
 
     Sentinel may take either for a failure, and replace the server.
     """
     for sync in ("everysec", "always"):
-        node = _busy_primary(load, rng)
+        node = _busy_primary(callers, rng)
         node.client.config_set("appendfsync", sync)
         with full_disk(node.folder, node.pid):
-            wait_until(partial(_has_stopped_writing, load, node), "a write to fail")
+            wait_until(partial(_has_stopped_writing, callers, node), "a write to fail")
             time.sleep(0.6 if sync == "everysec" else 0.1)
         wait_until(partial(_writes_or_has_ended, node), "a write to succeed")
         if node.alive:
             node.client.config_set("appendfsync", "always")
         else:
             node.start()
-        wait_until_healthy(load.deployment.redis)
+        wait_until_healthy(callers.deployment.redis)
 
 
 @_fault()
-def flush(load: Load, rng: Random) -> None:
-    with _erasing(load, *EXPERIMENTS):
-        for node in load.deployment.redis.primaries():
+def flush(callers: Callers, rng: Random) -> None:
+    with _erasing(callers, *EXPERIMENTS):
+        for node in callers.deployment.redis.primaries():
             node.client.flushall()
 
 
 @_fault()
-def flush_scripts(load: Load, rng: Random) -> None:
+def flush_scripts(callers: Callers, rng: Random) -> None:
     for _ in range(10):
-        _busy_primary(load, rng).client.script_flush()
+        _busy_primary(callers, rng).client.script_flush()
         time.sleep(0.03)
 
 
 @_fault("standalone")
-def lose_replies(load: Load, rng: Random) -> None:
-    proxy = load.deployment.proxy
+def lose_replies(callers: Callers, rng: Random) -> None:
+    proxy = callers.deployment.proxy
     assert proxy is not None
 
     def lose_one() -> None:
@@ -185,68 +186,68 @@ def lose_replies(load: Load, rng: Random) -> None:
 
 
 @_fault()
-def cut_connections(load: Load, rng: Random) -> None:
+def cut_connections(callers: Callers, rng: Random) -> None:
     for _ in range(20):
-        _busy_primary(load, rng).client.client_kill_filter(_type="normal")
+        _busy_primary(callers, rng).client.client_kill_filter(_type="normal")
         time.sleep(0.03)
 
 
 @_fault(*_REPLICATED)
-def kill_primary(load: Load, rng: Random) -> None:
-    """Its replica is cut off first, and so lacks the last writes when it takes over."""
-    successor = replica_of(load.deployment.redis, node := _busy_primary(load, rng))
+def kill_primary(callers: Callers, rng: Random) -> None:
+    """The replica is cut off first, and so lacks the last writes when it takes over."""
+    successor = replica_of(callers.deployment.redis, node := _busy_primary(callers, rng))
     with stalled(successor):
         node.client.client_kill_filter(_type="replica")
         time.sleep(0.3)
         node.kill()
-    _wait_promoted(load, successor)
+    _wait_promoted(callers, successor)
     node.start()
 
 
 @_fault(*_REPLICATED)
-def stall_primary(load: Load, rng: Random) -> None:
-    """It wakes after it was replaced, with writes waiting, and believes that it still leads."""
-    successor = replica_of(load.deployment.redis, node := _busy_primary(load, rng))
+def stall_primary(callers: Callers, rng: Random) -> None:
+    """The primary wakes after a failover, with writes waiting, and still acts as the primary."""
+    successor = replica_of(callers.deployment.redis, node := _busy_primary(callers, rng))
     with stalled(node):
-        _wait_promoted(load, successor)
+        _wait_promoted(callers, successor)
 
 
 @_fault(*_REPLICATED)
-def switch_over(load: Load, rng: Random) -> None:
+def switch_over(callers: Callers, rng: Random) -> None:
     """Under Sentinel, the old primary goes on taking writes that are then thrown away."""
-    redis = load.deployment.redis
-    successor = replica_of(redis, _busy_primary(load, rng))
+    redis = callers.deployment.redis
+    successor = replica_of(redis, _busy_primary(callers, rng))
     promote(redis, successor)
-    _wait_promoted(load, successor)
+    _wait_promoted(callers, successor)
 
 
 @_fault("address")
-def move_address(load: Load, rng: Random) -> None:
+def move_address(callers: Callers, rng: Random) -> None:
     """The address leads to the new primary, but connections to the demoted one stay open.
 
     Once with feedback and once without, since feedback may break those connections by chance.
     """
-    assert load.deployment.proxy is not None
-    for load.rewarding in (True, False):
-        successor = replica_of(load.deployment.redis, node := _busy_primary(load, rng))
+    assert callers.deployment.proxy is not None
+    for callers.rewarding in (True, False):
+        successor = replica_of(callers.deployment.redis, node := _busy_primary(callers, rng))
         time.sleep(0.1)
         swap_roles(node, successor)
         time.sleep(rng.uniform(0, 0.5))
-        load.deployment.proxy.server_port = successor.port
-        with _recovering(load, "move-address"):
-            load.wait_served(["/choose"])
-    load.rewarding = True
+        callers.deployment.proxy.server_port = successor.port
+        with _recovering(callers, "move-address"):
+            callers.wait_served(["/choose"])
+    callers.rewarding = True
 
 
 @_fault(*_REPLICATED)
-def partition(load: Load, rng: Random) -> None:
+def partition(callers: Callers, rng: Random) -> None:
     """The service stays with a primary that is cut off from the majority, which replaces it."""
-    redis = load.deployment.redis
-    successor = replica_of(redis, node := _busy_primary(load, rng))
+    redis = callers.deployment.redis
+    successor = replica_of(redis, node := _busy_primary(callers, rng))
     if redis.sentinels:
         with cut_off(redis, node):
             time.sleep(_PARTITION_SECONDS)
-        return _wait_promoted(load, successor)
+        return _wait_promoted(callers, successor)
     # A cluster's links have no login to turn off, so its two sides are stalled in turn.
     node.client.config_set("cluster-node-timeout", 2000 * _PARTITION_SECONDS)
     with stalled(*(each for each in redis.nodes if each is not node)):
@@ -254,60 +255,62 @@ def partition(load: Load, rng: Random) -> None:
         time.sleep(_PARTITION_SECONDS)
         node.send(signal.SIGSTOP)
     with stalled(node):
-        _wait_promoted(load, successor)
+        _wait_promoted(callers, successor)
     node.client.config_set("cluster-node-timeout", FAILURE_MS)
 
 
 @_fault("address", *_REPLICATED)
-def kill_replica(load: Load, rng: Random) -> None:
-    node = replica_of(load.deployment.redis, _busy_primary(load, rng))
+def kill_replica(callers: Callers, rng: Random) -> None:
+    node = replica_of(callers.deployment.redis, _busy_primary(callers, rng))
     node.kill()
     time.sleep(rng.uniform(0.5, 1.5))
     node.start()
 
 
 @_fault("cluster")
-def reshard(load: Load, rng: Random) -> None:
-    redis, source = load.deployment.redis, _busy_primary(load, rng)
+def reshard(callers: Callers, rng: Random) -> None:
+    redis, source = callers.deployment.redis, _busy_primary(callers, rng)
     target = rng.choice([node for node in redis.primaries() if node is not source])
     key = rng.choice(sorted(source.client.scan_iter("manyarms:*:meta", count=10_000)))
     move_slot(redis, key, source, target)
 
 
 @_fault()
-def reset(load: Load, rng: Random) -> None:
-    with _erasing(load, "sticky"):
+def reset(callers: Callers, rng: Random) -> None:
+    with _erasing(callers, "sticky"):
         for _ in range(3):
-            _manage(load, rng, "POST", "/experiments/sticky/reset")
+            _manage(callers, rng, "POST", "/experiments/sticky/reset")
             time.sleep(0.1)
 
 
 @_fault()
-def change_arms(load: Load, rng: Random) -> None:
+def change_arms(callers: Callers, rng: Random) -> None:
     for name in 3 * list(EXPERIMENTS):
         arms = rng.sample("abcdef", rng.randint(2, 6))
-        _manage(load, rng, "PUT", f"/experiments/{name}/arms", {"arms": arms})
+        _manage(callers, rng, "PUT", f"/experiments/{name}/arms", {"arms": arms})
         time.sleep(0.03)
 
 
-def _busy_primary(load: Load, rng: Random) -> RedisServer:
-    """One that holds an experiment, and not only the list of them."""
+def _busy_primary(callers: Callers, rng: Random) -> RedisServer:
+    """A primary that holds an experiment, and not only the list of them."""
     return rng.choice(
-        [node for node in load.deployment.redis.primaries() if node.client.dbsize() > 1]
+        [node for node in callers.deployment.redis.primaries() if node.client.dbsize() > 1]
     )
 
 
-def _manage(load: Load, rng: Random, method: str, path: str, body: object = None) -> None:
+def _manage(callers: Callers, rng: Random, method: str, path: str, body: object = None) -> None:
     def done() -> bool:
-        response = load.deployment.call(rng.choice(load.deployment.replicas), method, path, body)
+        response = callers.deployment.call(
+            rng.choice(callers.deployment.replicas), method, path, body
+        )
         return response.status_code != 503 and response.raise_for_status().is_success
 
     wait_until(done, f"{method} {path}")
 
 
-def _wait_promoted(load: Load, successor: RedisServer) -> None:
+def _wait_promoted(callers: Callers, successor: RedisServer) -> None:
     wait_until(
-        lambda: is_primary(load.deployment.redis, successor),
+        lambda: is_primary(callers.deployment.redis, successor),
         f"{HOST}:{successor.port} to take over",
     )
 
@@ -318,8 +321,8 @@ def _writes(node: RedisServer) -> bool:
     return False
 
 
-def _has_stopped_writing(load: Load, node: RedisServer) -> bool:
-    redis = load.deployment.redis
+def _has_stopped_writing(callers: Callers, node: RedisServer) -> bool:
+    redis = callers.deployment.redis
     return not _writes(node) or (bool(redis.sentinels) and not is_primary(redis, node))
 
 
@@ -339,15 +342,15 @@ def _runs(process: psutil.Process) -> bool:
 
 
 @contextmanager
-def _recovering(load: Load, name: str) -> Iterator[None]:
+def _recovering(callers: Callers, name: str) -> Iterator[None]:
     try:
         yield
     except TimeoutError:
-        load.records.failures.append((STUCK, name))
+        callers.records.failures.append((STUCK, name))
 
 
 @contextmanager
-def _erasing(load: Load, *names: str) -> Iterator[None]:
+def _erasing(callers: Callers, *names: str) -> Iterator[None]:
     yield
     for name in names:
-        load.records.experiments[name].erased = time.monotonic()
+        callers.records.experiments[name].erased = time.monotonic()

@@ -19,13 +19,14 @@ _WINDOW_SECONDS = 2
 _PARTS = 4
 _MOST_WORKER_GROWTH = 1.1
 _MOST_REDIS_GROWTH = 0.8
-"""From the second quarter to the last. Redis's is for each decision ever made, since the rate
-varies: it stays near 1 if nothing is dropped, and is 0.5 if memory is level at a steady rate."""
+"""Growth from the second quarter to the last. Redis's is divided by the growth in decisions, since
+the rate varies. It is near 1 if nothing is dropped, and 0.5 if memory is level at a steady rate."""
 
 
 class Peaks(NamedTuple):
+    """The decisions made in one quarter of the run, and the most memory used, in bytes."""
+
     decisions: int
-    """Made in this part of the run."""
     redis: int
     worker: int
 

@@ -12,10 +12,12 @@ _ANSWER_SECONDS = 30
 
 
 class NoAnswer(Exception):
-    """The request may have been carried out, or not."""
+    """No reply came, so the request may or may not have been carried out."""
 
 
 class Connection:
+    """Posts JSON, and reconnects when needed. The `on_` methods are the parser's callbacks."""
+
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         self._url = URL(url)
         self._root = self._url.raw_path.rstrip(b"/")

@@ -1,4 +1,4 @@
-"""Gentle traffic without end, after a head start that gives the console something to show."""
+"""Light, endless traffic for `manyarms demo`. A fast start gives the console data to show."""
 
 import asyncio
 import threading
@@ -21,7 +21,7 @@ _REQUESTS_PER_SECOND = 5
 
 
 def keep_busy(target: Target, stop: threading.Event) -> None:
-    """Until `stop` is set. The experiments of an earlier demo are left as they are."""
+    """Sends traffic until `stop` is set. The experiments of an earlier demo are left alone."""
     names = [each["name"] for each in target.call("GET", "/experiments")["experiments"]]
     prefixes = (f"demo{number if number > 1 else ''}" for number in count(1))
     prefix = next(p for p in prefixes if not any(name.startswith(f"{p}-") for name in names))

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from math import inf
+from sys import float_info
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from loadtest.traffic.connection import Connection, NoAnswer
 from loadtest.traffic.jobs.base import Call, Job, Visit
@@ -31,6 +32,8 @@ Work = Callable[[Connection], Coroutine[Any, Any, None]]
 
 @dataclass(frozen=True)
 class Target:
+    """The service that gets the traffic."""
+
     url: str
     headers: Mapping[str, str]
     call: Call
@@ -38,6 +41,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Load:
+    """How much traffic to send, and how fast. It ends after `visits` or after `seconds`."""
+
     visits: float = inf
     seconds: float = inf
     rate: float = inf
@@ -47,12 +52,19 @@ class Load:
     """With 1, it uses /choose and /feedback; with more, their batch routes."""
 
 
+class _Queued(NamedTuple):
+    due: float
+    order: int
+    event: Event
+
+
 class Driver:
+    """Runs one job. Setting `stop` ends the visits, and sends the remaining feedback at once."""
+
     def __init__(self, job: Job, target: Target, stop: threading.Event) -> None:
-        """Setting `stop` ends the visits. Feedback that is still to come is then sent at once."""
         self.job, self.meter = job, Meter()
         self._target, self._stop = target, stop
-        self._feedback: list[tuple[float, int, Event]] = []
+        self._feedback: list[_Queued] = []
         self._order = count()
         self._retries: deque[Visit] = deque()
         self._visits = self._busy = 0
@@ -103,10 +115,9 @@ class Driver:
             if stopped and self._failing_since < inf:
                 return None
             visit_due = inf if done == 1 or stopped else self._started + made / load.rate
-            feedback_due = self._feedback[0][0] if self._feedback else inf
-            if feedback_due + (_GATHER_SECONDS if load.batch > 1 else 0) <= (
-                horizon := 1e300 if stopped else now
-            ):
+            feedback_due = self._feedback[0].due if self._feedback else inf
+            horizon = float_info.max if stopped else now
+            if feedback_due + (_GATHER_SECONDS if load.batch > 1 else 0) <= horizon:
                 return partial(self._report, self._events_due(horizon))
             if self._retries:
                 return partial(self._choose, [self._retries.popleft()], now)
@@ -141,8 +152,8 @@ class Driver:
 
     def _events_due(self, now: float) -> list[Event]:
         most, events = _MOST_ITEMS if self._load.batch > 1 else 1, list[Event]()
-        while self._feedback and self._feedback[0][0] <= now and len(events) < most:
-            events.append(heapq.heappop(self._feedback)[2])
+        while self._feedback and self._feedback[0].due <= now and len(events) < most:
+            events.append(heapq.heappop(self._feedback).event)
         return events
 
     async def _choose(self, visits: list[Visit], since: float, connection: Connection) -> None:
@@ -178,7 +189,7 @@ class Driver:
                 self._send_at(perf_counter() + _RETRY_SECONDS, event)
 
     def _send_at(self, due: float, event: Event) -> None:
-        heapq.heappush(self._feedback, (due, next(self._order), event))
+        heapq.heappush(self._feedback, _Queued(due, next(self._order), event))
 
     async def _post(
         self, connection: Connection, route: str, bodies: list[Json], since: float

@@ -10,6 +10,8 @@ _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
 
 
 class RouteMeter:
+    """The items that one route has answered, and a histogram of its latencies."""
+
     def __init__(self) -> None:
         self.items = 0
         self._latencies: Counter[int] = Counter()
@@ -35,6 +37,8 @@ class RouteMeter:
 
 
 class Meter:
+    """The replies of one run: by route, by status and by error code."""
+
     def __init__(self) -> None:
         self.routes = {"choose": RouteMeter(), "feedback": RouteMeter()}
         self.fallbacks = 0

@@ -1,4 +1,4 @@
-"""A whole run: the job's experiments, and the service's figures beside ours."""
+"""Creates a job's experiments, and compares the service's figures with the generator's own."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _SETTLING_SECONDS = 3
 
 
 class NameTaken(Exception):
-    """The argument is an experiment that has the job's prefix already."""
+    """An experiment with the job's prefix already exists. The argument is its name."""
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def _period(truth: TrueValues) -> Json:
 
 
 def _audited(job: Job, call: Call, patient: bool) -> tuple[dict[str, Any], list[str]]:
-    """A decision that was stored after its caller got a fallback is voided a moment later."""
+    """Stats, and how they differ. `patient` waits for fallbacks' decisions to be voided."""
     deadline = time.monotonic() + (_SETTLING_SECONDS if patient else 0)
     while True:
         stats = {name: call("GET", f"/experiments/{name}/stats") for name in job.experiments}

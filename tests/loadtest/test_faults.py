@@ -39,10 +39,10 @@ def test_a_short_run_loses_nothing_and_counts_nothing_twice(kind, only, redis_on
 
 
 def test_a_redis_that_forgets_is_caught(monkeypatch, redis_on_path):
-    def forget(load, rng):
-        (node,) = load.deployment.redis.nodes
+    def forget(callers, rng):
+        (node,) = callers.deployment.redis.nodes
         node.client.config_set("appendonly", "no")
-        load.wait_served()
+        callers.wait_served()
         node.kill()
         node.start()
 

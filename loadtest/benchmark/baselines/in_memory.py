@@ -12,11 +12,15 @@ Learn = Callable[[float], None]
 
 
 class Bandit(Protocol):
+    """A library's policy for one experiment."""
+
     def choose(self, context: dict[str, float]) -> tuple[str, Learn]:
         """An arm, and what to call with its reward."""
 
 
 class ContextualChoice(models.Choice):
+    """The body of /choose, with a context."""
+
     context: dict[str, float] | None = None
 
 

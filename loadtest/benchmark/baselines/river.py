@@ -6,6 +6,8 @@ from loadtest.benchmark.baselines.in_memory import Learn, serve
 
 
 class Thompson:
+    """A `Bandit` with a beta posterior for each arm."""
+
     def __init__(self, arms: list[str]) -> None:
         self._arms = arms
         self._policy = bandit.ThompsonSampling(reward_obj=proba.Beta(), seed=1)

@@ -1,7 +1,4 @@
-"""Vowpal Wabbit's contextual bandit, in memory.
-
-`--cb_explore` with a fixed set of arms takes one line an example, and so is its fastest form.
-"""
+"""Vowpal Wabbit's contextual bandit, in memory."""
 
 import random
 
@@ -11,6 +8,8 @@ from loadtest.benchmark.baselines.in_memory import Learn, serve
 
 
 class ContextualBandit:
+    """A `Bandit` on `--cb_explore`, its fastest form: fixed arms, and one line an example."""
+
     def __init__(self, arms: list[str]) -> None:
         self._arms = arms
         self._workspace = Workspace(f"--cb_explore {len(arms)} --quiet")

@@ -1,1 +1,1 @@
-"""Applications and their visitors, each with a truth that the service is not told."""
+"""Simulated applications and their visitors. Each knows true rates that the service does not."""

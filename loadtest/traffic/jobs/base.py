@@ -1,4 +1,4 @@
-"""What the driver needs of a job."""
+"""The interface between the driver and a job."""
 
 import random
 from abc import ABC, abstractmethod
@@ -19,20 +19,25 @@ LONGEST_DELAY = 4.0
 
 
 class Call(Protocol):
-    def __call__(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        """The answer's JSON. It blocks, and raises if the service refuses."""
+    """Makes a blocking request and returns its JSON. It raises if the service refuses."""
+
+    def __call__(self, method: str, path: str, body: Any = None, **query: Any) -> Any: ...
 
 
 class Visit(NamedTuple):
+    """One request to /choose, and what the visitor does with the decision."""
+
     request: Json
     react: Callable[[Json], Iterable[Delivery]]
-    """Takes the decision, unless it is a fallback."""
+    """Takes the decision and gives the events to send. It is not called for a fallback."""
     again: bool = False
     """The answer is lost on its way, so the application sends the request again."""
 
 
 @dataclass(frozen=True)
 class JobOptions:
+    """The options that every job takes."""
+
     name: str
     """Every experiment of the job starts with this and a hyphen. It needs no quoting in a URL."""
     policy: Json
@@ -42,35 +47,39 @@ class JobOptions:
 
 
 class Job(ABC):
+    """A simulated application: its experiments, its visits and their feedback."""
+
     unit = "clicks"
 
     def __init__(self, options: JobOptions) -> None:
         self.options, self.totals = options, OwnTotals()
         self.rng = np.random.default_rng(options.seed)
-        """Makes the world."""
+        """Draws the world's rates."""
         self.visitors = random.Random(f"visitors {options.seed}")
         self.luck = random.Random(f"luck {options.seed}")
-        """What visitors do. It is kept apart, since its order depends on the service."""
+        """Draws what visitors do. It is separate because its order of use depends on the
+        service."""
         self.experiments: dict[str, Json] = {}
 
     @abstractmethod
     def visits(self, count: int) -> list[Visit]:
-        """Those of one request, all for the same experiment."""
+        """The visits of one request, all for the same experiment."""
 
     def prepare(self, call: Call) -> None:  # noqa: B027
-        """After the experiments are made, and before any traffic."""
+        """Called after the experiments are created, and before any traffic."""
 
     def change(self, visits: int) -> Callable[[Call], Callable[[], None]] | None:
-        """Administration that is due, if any. It runs in a thread while traffic goes on, and what
-        it returns is then run between two visits."""
+        """A change to the experiments that is now due, if any. It runs in a thread while traffic
+        goes on. The function that it returns is then called between two visits.
+        """
         return None
 
     def comparable_regret(self) -> float:
-        """The truth of what the service estimates: regret against the best single arm."""
+        """The true value of what the service estimates: regret against the best single arm."""
         return self.totals.regret
 
     def findings(self, stats: dict[str, Json]) -> Json:
-        """What else there is to say of the run, given each experiment's stats."""
+        """Further figures for the report, given each experiment's stats."""
         return {}
 
     def define(self, suffix: str, reward: Json | None = None, **definition: Any) -> str:

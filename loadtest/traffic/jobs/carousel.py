@@ -25,8 +25,9 @@ _WITH_HISTORY, _PAST_VIEWS = 0.02, 100
 
 
 class Carousel(Job):
+    """Slates of five items, with context, eligibility and confirmation. `day` is in visits."""
+
     def __init__(self, options: JobOptions, items: int = 2000, day: int = 10_000) -> None:
-        """A `day` is counted in visits."""
         super().__init__(options)
         self._items, self._day = Items(items, self.rng), day
         self._catalogue = self._items.catalogue(0)
@@ -121,7 +122,7 @@ class Carousel(Job):
 
     def _forced(self, arm: str, decision: Json) -> Iterator[Delivery]:
         self.totals.expect(decision["arm"] == arm, "`force` served another arm")
-        # A tester's click. The service must ignore it, so the books expect nothing of it.
+        # A tester's click. The service must ignore it, so it is left out of our totals.
         body = {"decision_id": decision["decision_id"], "reward": 1}
         yield 0.0, Event(body, self.totals.served(self._name, arm), recorded=True)
 

@@ -9,8 +9,9 @@ from loadtest.traffic.totals import Event, Json
 
 
 class Clicks(Job):
+    """An experiment for each of `tests`, which maps the end of its name to its arms' rates."""
+
     def __init__(self, options: JobOptions, tests: Mapping[str, Sequence[float]]) -> None:
-        """`tests` has each experiment's rates, by the end of its name."""
         super().__init__(options)
         self._rates: dict[str, dict[str, float]] = {}
         self._visits = []

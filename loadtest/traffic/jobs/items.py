@@ -16,12 +16,12 @@ _TURNOVER = 0.05
 _OUT_OF_STOCK = 101
 """One item in so many."""
 _CYCLE = 3
-"""In catalogues. After that, new items are copies of those that are long gone."""
+"""After this many whole catalogues, new items repeat the features and rates of old ones."""
 
 
 @dataclass(frozen=True)
 class DailyCatalogue:
-    """One day's catalogue."""
+    """The items that are on sale on one day."""
 
     day: int
     numbers: Ints
@@ -37,6 +37,8 @@ class DailyCatalogue:
 
 
 class Items:
+    """Every item that there will be, with its features and true click rates."""
+
     def __init__(self, size: int, rng: np.random.Generator) -> None:
         self._size, self._daily = size, max(1, int(_TURNOVER * size))
         world = Catalogue(_CYCLE * size)

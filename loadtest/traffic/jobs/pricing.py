@@ -13,7 +13,7 @@ from loadtest.traffic.totals import Event, Json
 from policies.simulation.suite.rate_curves import smooth_demand
 
 _STEPS = np.array([0.7, 0.85, 1.0, 1.15, 1.3, 1.45])
-"""Of today's price, which is the control."""
+"""The prices, as multiples of today's price, which is the control."""
 _CONTROL = 2
 _HOLDOUT = 0.1
 _MOST_UNITS = 5
@@ -24,7 +24,7 @@ _REMEMBERED = 100
 
 
 def _units_kept() -> float:
-    """By one buyer, on average."""
+    """The mean number of units that one buyer keeps."""
     first = [(min(units, _MOST_UNITS), share * (1 - _REFUNDS)) for units, share in _ORDERS.items()]
     return sum(
         share * ((1 - _SECOND_ORDERS) * units + _SECOND_ORDERS * min(units + 1, _MOST_UNITS))
@@ -45,6 +45,8 @@ class _Product:
 
 
 class Pricing(Job):
+    """A sticky experiment for each product, with six prices, a control and a holdout."""
+
     unit = "money"
 
     def __init__(self, options: JobOptions, products: int = 300) -> None:
@@ -92,8 +94,8 @@ class Pricing(Job):
             sticky="24h",
         )
         margins = ((prices - cost) * buys * _units_kept()).tolist()
-        by_arm = [dict(zip(names, each, strict=True)) for each in (buys.tolist(), margins)]
-        return _Product(name, by_arm[0], by_arm[1], max(margins), margins[_CONTROL])
+        rate, margin = (dict(zip(names, each, strict=True)) for each in (buys.tolist(), margins))
+        return _Product(name, rate, margin, max(margins), margins[_CONTROL])
 
     def _return(self, first: Json, decision: Json) -> tuple[()]:
         self._returns += 1
@@ -118,6 +120,6 @@ class Pricing(Job):
         delay = 0.0
         for kind, units in events.items():
             delay += self.delay()
-            # The till knows the visitor and the order, and nothing of the decision.
+            # The checkout knows the visitor and the order, but not the decision's id.
             body = {"event_id": f"{request['unit']}-{kind}", "time": stamp(time.time() + delay)}
             yield delay, Event(request | body | {"reward": units}, served)

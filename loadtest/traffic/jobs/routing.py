@@ -15,6 +15,8 @@ _USUAL_LATENCY, _SIGMA = 250.0, 0.4
 
 
 class Provider(NamedTuple):
+    """A provider's mean latency in milliseconds, and the share of calls that it loses."""
+
     latency: float
     lost: float
 
@@ -34,6 +36,8 @@ _LEAST, _EVEN = min(_COSTS), fmean(_COSTS)
 
 
 class Routing(Job):
+    """One experiment that minimizes latency. A lost call gets no feedback."""
+
     unit = "ms"
 
     def __init__(self, options: JobOptions) -> None:
