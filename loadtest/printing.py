@@ -16,10 +16,10 @@ def progress(line: str) -> None:
     click.echo(line, err=True)
 
 
-def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """The first column is text; the others are figures."""
     rule = ["---", *["--:"] * (len(headings) - 1)]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (headings, rule, *rows))
+    click.echo("".join(f"| {' | '.join(cells)} |\n" for cells in (headings, rule, *rows)))
 
 
 def machine(program: str | None = None) -> str:

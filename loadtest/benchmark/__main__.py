@@ -1,15 +1,14 @@
 """The benchmark's command line."""
 
-from collections.abc import Iterator
 from importlib.util import find_spec
 
 import click
 
 from loadtest.benchmark import BenchmarkError
-from loadtest.benchmark.jobs import jobs_tables
-from loadtest.benchmark.latency import latency_table
+from loadtest.benchmark.jobs import print_jobs
+from loadtest.benchmark.latency import print_latency
 from loadtest.benchmark.shapes import SHAPES
-from loadtest.benchmark.throughput import throughput_table
+from loadtest.benchmark.throughput import print_throughput
 from loadtest.printing import machine
 from loadtest.programs import MissingProgram
 
@@ -49,22 +48,17 @@ def main(
     """Measure manyarms and its baselines on this machine, and print Markdown tables."""
     tables = tables or (("throughput",) if only else _TABLES)
     shapes = [SHAPES[name] for name in only or SHAPES]
-
-    def sections() -> Iterator[str]:
-        yield machine()
+    try:
+        click.echo(machine())
         if "throughput" in tables:
             for shape in shapes:
                 if shape.name in _PEERS and not find_spec(_PEERS[shape.name]):
                     raise BenchmarkError(f"the row {shape.name} needs `pip install '.[bench]'`")
-            yield from throughput_table(shapes, duration, repeats, attach)
+            print_throughput(shapes, duration, repeats, attach)
         if "latency" in tables:
-            yield from latency_table(duration, decisions, 10 * experiments)
+            print_latency(duration, decisions, 10 * experiments)
         if "jobs" in tables:
-            yield from jobs_tables(decisions, experiments, repeats)
-
-    try:
-        for section in sections():
-            click.echo(section)
+            print_jobs(decisions, experiments, repeats)
     except (BenchmarkError, MissingProgram) as error:
         raise click.ClickException(str(error)) from None
 

@@ -10,11 +10,12 @@ from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.history import fill
 from loadtest.benchmark.shapes import Shape
 from loadtest.benchmark.system import MeasuredSystem, fresh_system
-from loadtest.printing import markdown, progress
+from loadtest.printing import print_table, progress
 from loadtest.servers import MANYARMS, RedisServer, Service, clean_environment
 
 Timings = Iterator[tuple[str, float]]
 """Jobs, and the seconds that each took."""
+Jobs = Callable[[MeasuredSystem, Shape, int], Timings]
 
 _ARMS = 1000
 _DECISIONS_EACH = 10
@@ -83,12 +84,7 @@ def _fleet_jobs(system: MeasuredSystem, shape: Shape, decisions: int) -> Timings
     yield "start-up", _start_up(system)
 
 
-def _medians(
-    jobs: Callable[[MeasuredSystem, Shape, int], Timings],
-    shape: Shape,
-    decisions: int,
-    repeats: int,
-) -> dict[str, float]:
+def _medians(jobs: Jobs, shape: Shape, decisions: int, repeats: int) -> dict[str, float]:
     with fresh_system() as system:
         system.create(shape)
         fill(system, shape, decisions)
@@ -118,7 +114,7 @@ def _memory_rows(experiments: int) -> Iterator[list[str]]:
         yield [shape.description, f"{shape.experiments:,}", *(f"{kib:,.1f}" for kib in growth)]
 
 
-def jobs_tables(decisions: int, experiments: int, repeats: int) -> Iterator[str]:
+def print_jobs(decisions: int, experiments: int, repeats: int) -> None:
     def log(scale: int) -> dict[str, float]:
         return _medians(_log_jobs, Shape("log", ""), scale * decisions, repeats)
 
@@ -140,8 +136,6 @@ def jobs_tables(decisions: int, experiments: int, repeats: int) -> Iterator[str]
             [f"{job}, {size}", f"{took:.3f}", f"{large[job]:.3f}", f"{large[job] / took:.1f}"]
             for job, took in usual.items()
         ]
-    yield markdown(["job, at its usual size", "seconds", "at ten times the size", "ratio"], rows)
-    yield markdown(
-        ["an experiment of", "measured over", "worker KiB each", "Redis KiB each"],
-        _memory_rows(10 * experiments),
-    )
+    print_table(["job, at its usual size", "seconds", "at ten times the size", "ratio"], rows)
+    headings = ["an experiment of", "measured over", "worker KiB each", "Redis KiB each"]
+    print_table(headings, _memory_rows(10 * experiments))

@@ -15,7 +15,7 @@ from loadtest.benchmark.open_loop import run_open_loop
 from loadtest.benchmark.shapes import DEFAULT, Shape
 from loadtest.benchmark.system import MeasuredSystem, fresh_system
 from loadtest.benchmark.wrk import run_wrk
-from loadtest.printing import markdown, progress
+from loadtest.printing import print_table, progress
 
 _LOADS = (0.2, 0.5, 0.8)
 _HEADINGS = ["beside", "load", "requests/s", "p50 ms", "p99 ms", "p99.9 ms", "refused", "jobs done"]
@@ -75,7 +75,7 @@ def _beside(system: MeasuredSystem, neighbour: _Neighbour | None) -> Iterator[li
             raise BenchmarkError(f"{neighbour.description} failed") from None
 
 
-def latency_table(seconds: int, decisions: int, experiments: int) -> Iterator[str]:
+def print_latency(seconds: int, decisions: int, experiments: int) -> None:
     neighbours = [
         _Neighbour(
             f"a scrape of {experiments:,} experiments, 1 s apart",
@@ -106,16 +106,15 @@ def latency_table(seconds: int, decisions: int, experiments: int) -> Iterator[st
                 with _beside(system, neighbour) as done:
                     arrivals = run_open_loop(system, DEFAULT, load * capacity, seconds)
                 milliseconds = 1000 * np.percentile(arrivals.latencies, [50, 99, 99.9])
-                rows.append(
-                    [
-                        neighbour.description if neighbour else "nothing",
-                        f"{load:.0%}",
-                        f"{len(arrivals.latencies) / seconds:,.0f}",
-                        *(f"{value:.2f}" for value in milliseconds),
-                        f"{arrivals.refused:,}",
-                        f"{done[0]:,}" if done else "",
-                    ]
-                )
-                progress(", ".join(rows[-1]))
-    yield f"Capacity under wrk: {capacity:,.0f} requests/s.\n"
-    yield markdown(_HEADINGS, rows)
+                row = [
+                    neighbour.description if neighbour else "nothing",
+                    f"{load:.0%}",
+                    f"{len(arrivals.latencies) / seconds:,.0f}",
+                    *(f"{value:.2f}" for value in milliseconds),
+                    f"{arrivals.refused:,}",
+                    f"{done[0]:,}" if done else "",
+                ]
+                rows.append(row)
+                progress(", ".join(row))
+    print(f"Capacity under wrk: {capacity:,.0f} requests/s.\n")
+    print_table(_HEADINGS, rows)

@@ -3,7 +3,7 @@
 import shlex
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass
 from statistics import median
@@ -12,7 +12,7 @@ from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.shapes import PLAIN, Shape
 from loadtest.benchmark.system import MeasuredSystem, fresh_system
 from loadtest.benchmark.wrk import WrkResult, run_wrk
-from loadtest.printing import markdown, progress
+from loadtest.printing import print_table, progress
 
 _WARM_UP_SECONDS = 1
 _HEADINGS = [
@@ -41,11 +41,8 @@ def measure(shape: Shape, seconds: int, attach: str | None = None) -> Figures:
         if attach:
             command = shlex.split(attach.replace("{pid}", str(system.worker.pid)))
             attached.enter_context(subprocess.Popen(command))
-        worker, redis, stored = (
-            system.worker_seconds(),
-            system.redis_seconds(),
-            system.redis_bytes(),
-        )
+        worker, redis = system.worker_seconds(), system.redis_seconds()
+        stored = system.redis_bytes()
         result = run_wrk(system, shape, seconds, seed=2)
         if not result.applied:
             raise BenchmarkError(f"no reward was applied in {seconds} s")
@@ -85,9 +82,7 @@ def check_stats(system: MeasuredSystem, shape: Shape, results: Sequence[WrkResul
             raise BenchmarkError(f"the stats have {name} {counted}, not {least} to {most}")
 
 
-def throughput_table(
-    shapes: Sequence[Shape], seconds: int, repeats: int, attach: str | None
-) -> Iterator[str]:
+def print_throughput(shapes: list[Shape], seconds: int, repeats: int, attach: str | None) -> None:
     """Rounds go through every shape in turn, so that a machine's drift reaches all alike."""
     runs: dict[str, list[Figures]] = defaultdict(list)
     failures = {}
@@ -103,7 +98,7 @@ def throughput_table(
                 progress(f"{repeat}/{repeats} {shape.name}: {figures.per_second:,.0f} requests/s")
     plain = median(run.per_second for run in runs[PLAIN.name]) if runs[PLAIN.name] else None
     rows = [_row(shape, runs[shape.name], plain) for shape in shapes if shape.name not in failures]
-    yield markdown(_HEADINGS, rows)
+    print_table(_HEADINGS, rows)
     if failures:
         raise BenchmarkError("\n".join(failures.values()))
 

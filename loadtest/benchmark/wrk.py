@@ -39,11 +39,8 @@ def run_wrk(system: MeasuredSystem, shape: Shape, seconds: int, seed: int) -> Wr
     }
     command = [
         *(find_program("wrk"), "--threads=1", f"--connections={shape.connections}"),
-        *(
-            f"--duration={seconds}s",
-            "--timeout=30s",
-            f"--header=Authorization: Bearer {system.key}",
-        ),
+        *(f"--duration={seconds}s", "--timeout=30s"),
+        f"--header=Authorization: Bearer {system.key}",
         *(f"--script={Path(__file__).with_name('traffic.lua')}", system.server.url, "--"),
         *(f"{name}={value}" for name, value in options.items()),
     ]

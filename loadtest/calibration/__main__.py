@@ -6,12 +6,10 @@ from typing import Any
 
 import click
 
-from loadtest.calibration.cases import COVERAGE, TIES
+from loadtest.calibration.cases import COVERAGE, POWER, TIES, Worlds
 from loadtest.calibration.measures import coverage, first_winners, share_sure
 from loadtest.calibration.traces import Traces, record
 from policies.core.registry import POLICIES
-from policies.simulation.worlds.base import World
-from policies.simulation.worlds.stochastic import Bernoulli
 
 _LOOK_EVERY = 100
 
@@ -38,7 +36,7 @@ def _options(rounds: int, *policies: str) -> Callable[[Callable[..., None]], Cal
 
 
 def _played(
-    worlds: dict[str, Callable[[int], World]], policy: list[str], world: str, **size: int
+    worlds: Worlds, policy: list[str], world: str, **size: int
 ) -> Iterator[tuple[str, str, Traces]]:
     for name, make in worlds.items():
         for each in policy if world in name else ():
@@ -90,20 +88,12 @@ def ties(**options: Any) -> None:
 def power(**options: Any) -> None:
     """How soon the better of two arms is named."""
     _heading("right", "wrong", "median decisions until named")
-    worlds: dict[str, Callable[[int], World]] = {
-        "10% against 12%": lambda rounds: Bernoulli([0.10, 0.12])
-    }
-    for name, policy, traces in _played(worlds, **options):
+    for name, policy, traces in _played(POWER, **options):
         named, runs = first_winners(traces, _LOOK_EVERY), len(traces.arm)
         right = [after for arm, after in named if arm == 1]
         soon = f"{median(right):,.0f}" if right else ""
-        _row(
-            name,
-            policy,
-            f"{len(right) / runs:.1%}",
-            f"{(len(named) - len(right)) / runs:.1%}",
-            soon,
-        )
+        wrong = len(named) - len(right)
+        _row(name, policy, f"{len(right) / runs:.1%}", f"{wrong / runs:.1%}", soon)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,9 @@ def _prices(rounds: int) -> World:
     return Bernoulli(0.4 * np.exp(-prices / 20), Problem(7, prices))
 
 
-COVERAGE: dict[str, Callable[[int], World]] = {
+Worlds = dict[str, Callable[[int], World]]
+
+COVERAGE: Worlds = {
     "two close": lambda rounds: Bernoulli([0.10, 0.12]),
     "three apart": lambda rounds: Bernoulli([0.3, 0.5, 0.7]),
     "far apart": lambda rounds: Bernoulli([0.2, 0.8]),
@@ -66,7 +68,9 @@ COVERAGE: dict[str, Callable[[int], World]] = {
     "two kinds": lambda rounds: TwoKinds(0.3, 0.1),
 }
 
-TIES: dict[str, Callable[[int], World]] = {
+POWER: Worlds = {"10% against 12%": COVERAGE["two close"]}
+
+TIES: Worlds = {
     "two identical, steady": lambda rounds: Bernoulli([0.1, 0.1]),
     "two identical, waves": lambda rounds: _waves([0.3, 0.3], rounds),
     "two identical, slump": lambda rounds: _slump([0.5, 0.5], rounds),

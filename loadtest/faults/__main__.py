@@ -10,7 +10,7 @@ from loadtest.faults import audit
 from loadtest.faults.deployment import REDIS_KINDS, deployed
 from loadtest.faults.run import Effect, Outcome, run, schedule
 from loadtest.faults.scenarios import FAULTS
-from loadtest.printing import machine, markdown, progress
+from loadtest.printing import machine, print_table, progress
 from loadtest.programs import MissingProgram, find_program
 
 _COUNT = click.IntRange(min=1)
@@ -76,8 +76,8 @@ def _report(outcome: Outcome) -> None:
     totals = {"faults": sum(effect.times for effect in outcome.effects.values())}
     totals |= {text: outcome.counts[name] for name, text in _COUNTS.items()}
     totals |= {kind: len(found) for kind, found in cases.items()}
-    click.echo(markdown(headings, effects))
-    click.echo(markdown(["", "count"], [[text, f"{count:,}"] for text, count in totals.items()]))
+    print_table(headings, effects)
+    print_table(["", "count"], [[text, f"{count:,}"] for text, count in totals.items()])
     for kind, found in cases.items():
         for case in found[:_CASES_SHOWN]:
             click.echo(f"{kind}: {case}")

@@ -51,8 +51,8 @@ def request_for(name: str, rng: Random) -> Json:
 class Callers:
     """The running callers. They resend feedback until it is answered, and some again after that."""
 
-    def __init__(self, deployment: Deployment, records: CallerRecords) -> None:
-        self.deployment, self.records = deployment, records
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment, self.records = deployment, CallerRecords()
         self.served: dict[tuple[Service, str, str], float] = {}
         """By replica, experiment and route: when the last fully served call was sent."""
         self.stopping = threading.Event()
@@ -75,10 +75,8 @@ class Callers:
 
     def wait_served(self, routes: Sequence[str] = ("/choose", "/feedback")) -> None:
         """Waits until each replica has stored decisions and rewards for each experiment."""
-        since, every = (
-            time.monotonic(),
-            list(product(self.deployment.replicas, EXPERIMENTS, routes)),
-        )
+        since = time.monotonic()
+        every = list(product(self.deployment.replicas, EXPERIMENTS, routes))
         wait_until(
             lambda: all(self.served.get(each, -math.inf) > since for each in every),
             "the service to recover",
@@ -205,9 +203,8 @@ class _Caller:
             connection.close()
             with self._records.lock:
                 self._records.seen["hang-ups"] += 1
-                if self._opened[replica] > self._group.deployment.intact_since.get(
-                    replica, -math.inf
-                ):
+                intact_since = self._group.deployment.intact_since.get(replica, -math.inf)
+                if self._opened[replica] > intact_since:
                     kind = FAILED if path == "/choose" else WRONG
                     self._records.failures.append((kind, f"{path} got {error!r}"))
             status = _NOT_SENT if isinstance(error, ConnectionRefusedError) else _CUT_OFF

@@ -55,14 +55,13 @@ def run(
     outcome: Outcome,
     announce: Callable[[str], None] = lambda name: None,
 ) -> None:
+    replica = deployment.replicas[0]
     for name, definition in EXPERIMENTS.items():
-        deployment.call(
-            deployment.replicas[0], "PUT", f"/experiments/{name}", definition
-        ).raise_for_status()
+        deployment.call(replica, "PUT", f"/experiments/{name}", definition).raise_for_status()
     # A flush destroys the evidence, so all before it is audited first.
     starts = sorted({0, *(index for index, name in enumerate(faults) if name == FLUSH)})
     for start, end in zip(starts, [*starts[1:], len(faults)], strict=True):
-        callers = Callers(deployment, CallerRecords())
+        callers = Callers(deployment)
         with callers.running(rng, per_second):
             callers.wait_served()
             for name in faults[start:end]:
@@ -76,12 +75,12 @@ def _inject(callers: Callers, name: str, rng: Random, outcome: Outcome) -> None:
     records, effect = callers.records, outcome.effects[name]
     FAULTS[name].inject(callers, rng)
     wait_until_healthy(callers.deployment.redis)
-    mended = time.monotonic()
+    healthy_at = time.monotonic()
     try:
         callers.wait_served()
     except TimeoutError:
         outcome.violations.append((STUCK, name))
-    effect.slowest_recovery = max(effect.slowest_recovery, time.monotonic() - mended)
+    effect.slowest_recovery = max(effect.slowest_recovery, time.monotonic() - healthy_at)
     effect.times += 1
     with records.lock:
         effect.seen += records.seen
@@ -95,8 +94,7 @@ def _audit(deployment: Deployment, records: CallerRecords, findings: Findings) -
         path, stats = f"/experiments/{name}", []
         for replica in deployment.replicas:
             stats.append(deployment.call(replica, "GET", f"{path}/stats").raise_for_status().json())
-        with deployment.http.stream(
-            "GET", f"{deployment.replicas[0].url}{path}/decisions"
-        ) as response:
+        url = f"{deployment.replicas[0].url}{path}/decisions"
+        with deployment.http.stream("GET", url) as response:
             log = map(from_json, response.raise_for_status().iter_lines())
             audit(record, log, stats, findings, fails_over=deployment.kind != "standalone")

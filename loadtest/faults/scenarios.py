@@ -158,9 +158,9 @@ def fill_disk(callers: Callers, rng: Random) -> None:
 
 @_fault()
 def flush(callers: Callers, rng: Random) -> None:
-    with _erasing(callers, *EXPERIMENTS):
-        for node in callers.deployment.redis.primaries():
-            node.client.flushall()
+    for node in callers.deployment.redis.primaries():
+        node.client.flushall()
+    _note_erased(callers, *EXPERIMENTS)
 
 
 @_fault()
@@ -277,10 +277,10 @@ def reshard(callers: Callers, rng: Random) -> None:
 
 @_fault()
 def reset(callers: Callers, rng: Random) -> None:
-    with _erasing(callers, "sticky"):
-        for _ in range(3):
-            _manage(callers, rng, "POST", "/experiments/sticky/reset")
-            time.sleep(0.1)
+    for _ in range(3):
+        _manage(callers, rng, "POST", "/experiments/sticky/reset")
+        time.sleep(0.1)
+    _note_erased(callers, "sticky")
 
 
 @_fault()
@@ -293,26 +293,22 @@ def change_arms(callers: Callers, rng: Random) -> None:
 
 def _busy_primary(callers: Callers, rng: Random) -> RedisServer:
     """A primary that holds an experiment, and not only the list of them."""
-    return rng.choice(
-        [node for node in callers.deployment.redis.primaries() if node.client.dbsize() > 1]
-    )
+    primaries = callers.deployment.redis.primaries()
+    return rng.choice([node for node in primaries if node.client.dbsize() > 1])
 
 
 def _manage(callers: Callers, rng: Random, method: str, path: str, body: object = None) -> None:
     def done() -> bool:
-        response = callers.deployment.call(
-            rng.choice(callers.deployment.replicas), method, path, body
-        )
+        replica = rng.choice(callers.deployment.replicas)
+        response = callers.deployment.call(replica, method, path, body)
         return response.status_code != 503 and response.raise_for_status().is_success
 
     wait_until(done, f"{method} {path}")
 
 
 def _wait_promoted(callers: Callers, successor: RedisServer) -> None:
-    wait_until(
-        lambda: is_primary(callers.deployment.redis, successor),
-        f"{HOST}:{successor.port} to take over",
-    )
+    redis = callers.deployment.redis
+    wait_until(lambda: is_primary(redis, successor), f"{HOST}:{successor.port} to take over")
 
 
 def _writes(node: RedisServer) -> bool:
@@ -349,8 +345,6 @@ def _recovering(callers: Callers, name: str) -> Iterator[None]:
         callers.records.failures.append((STUCK, name))
 
 
-@contextmanager
-def _erasing(callers: Callers, *names: str) -> Iterator[None]:
-    yield
+def _note_erased(callers: Callers, *names: str) -> None:
     for name in names:
         callers.records.experiments[name].erased = time.monotonic()

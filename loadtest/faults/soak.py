@@ -11,7 +11,7 @@ import httpx
 import psutil
 
 from loadtest.faults.callers import EXPERIMENTS, request_for
-from loadtest.printing import machine, markdown
+from loadtest.printing import machine, print_table
 from loadtest.servers import RedisServer, Service
 
 _CALLERS, _BATCH = 3, 200
@@ -92,7 +92,7 @@ def main(seconds: float, retention: float) -> None:
         for number, (decisions, redis, worker) in enumerate(parts, 1)
     ]
     click.echo(machine())
-    click.echo(markdown(["quarter", "decisions", "Redis, MiB", "worker, MiB"], rows))
+    print_table(["quarter", "decisions", "Redis, MiB", "worker, MiB"], rows)
     if is_growing(parts):
         raise click.ClickException("memory is still growing")
 

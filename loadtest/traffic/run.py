@@ -84,13 +84,10 @@ def _audited(job: Job, call: Call, patient: bool) -> tuple[dict[str, Any], list[
     deadline = time.monotonic() + (_SETTLING_SECONDS if patient else 0)
     while True:
         stats = {name: call("GET", f"/experiments/{name}/stats") for name in job.experiments}
-        differences = [
-            difference
-            for name, definition in job.experiments.items()
-            for difference in job.totals.differences(
-                name, stats[name], definition["reward"]["default"]
-            )
-        ]
+        differences: list[str] = []
+        for name, definition in job.experiments.items():
+            default = definition["reward"]["default"]
+            differences += job.totals.differences(name, stats[name], default)
         if not differences or time.monotonic() >= deadline:
             return stats, differences
         time.sleep(0.2)

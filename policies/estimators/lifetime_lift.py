@@ -70,18 +70,11 @@ def sum_lifts(lifts: Sequence[Lift]) -> Lift:
 
 
 def lifts_from_rows(rows: Floats) -> list[Lift]:
-    return [
-        Lift(
-            FORGOTTEN if control else None,
-            gain,
-            (low, high),
-            decisions,
-            baseline,
-            _METHODS[int(method)],
-            (below, above),
-        )
-        for control, gain, low, high, decisions, baseline, method, below, above in rows.tolist()
-    ]
+    lifts = []
+    for control, gain, low, high, decisions, baseline, code, below, above in rows.tolist():
+        against, method = FORGOTTEN if control else None, _METHODS[int(code)]
+        lifts.append(Lift(against, gain, (low, high), decisions, baseline, method, (below, above)))
+    return lifts
 
 
 def lifts_to_rows(lifts: Sequence[Lift]) -> Floats:

@@ -56,9 +56,9 @@ class PolicyResult:
     @property
     def headline(self) -> tuple[str, Curve]:
         """The curve to show, with its name. Pseudo-regret is preferred, as it has less noise."""
-        return (
-            ("pseudo-regret", self.pseudo_regret) if self.pseudo_regret else ("regret", self.regret)
-        )
+        if self.pseudo_regret:
+            return "pseudo-regret", self.pseudo_regret
+        return "regret", self.regret
 
 
 def score(

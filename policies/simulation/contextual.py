@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from policies.core.base import Policy
 from policies.core.problem import Floats, Ints, Problem
@@ -63,9 +64,7 @@ def regrets(
 class Blind(PolicyPlayer):
     """A policy that is shown neither the context nor the arms' features."""
 
-    def __init__(
-        self, policy: Policy, problem: Problem, runs: int, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, policy: Policy, problem: Problem, runs: int, rng: Generator) -> None:
         plain = replace(problem, features=None, numbers=0, categories=())
         super().__init__(policy, plain, runs, rng)
 

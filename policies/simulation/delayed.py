@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+from numpy.random import Generator
 
 from policies.core.base import Policy
 from policies.core.problem import Contexts, Floats, Ints, Observations, Problem
@@ -34,7 +35,7 @@ class FeedbackTiming:
     clicks_only: bool = True
     stall: Stall | None = None
 
-    def delays(self, arms: Ints, rng: np.random.Generator) -> Floats:
+    def delays(self, arms: Ints, rng: Generator) -> Floats:
         return rng.exponential(self.mean_delay, arms.shape)
 
     def arrivals(self, made: Floats, happened: Floats) -> Floats:
@@ -58,12 +59,7 @@ class WeighingUnanswered:
     """Learns as the service does: an unanswered decision counts as the default, by its age."""
 
     def __init__(
-        self,
-        policy: Policy,
-        timing: FeedbackTiming,
-        problem: Problem,
-        runs: int,
-        rng: np.random.Generator,
+        self, policy: Policy, timing: FeedbackTiming, problem: Problem, runs: int, rng: Generator
     ) -> None:
         self._timing, self._rng, self._problem = timing, rng, problem
         self.states = [LearnedState(policy, problem) for _ in range(runs)]

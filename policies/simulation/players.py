@@ -6,6 +6,7 @@ from functools import partial
 from typing import Protocol
 
 import numpy as np
+from numpy.random import Generator
 
 from policies.core.base import Policy, Strategy
 from policies.core.problem import (
@@ -43,7 +44,7 @@ class Player(Protocol):
         """The (R, turns) rewards of those arms and, under full feedback, all (R, turns, K)."""
 
 
-NewPlayer = Callable[[Problem, int, np.random.Generator], Player]
+NewPlayer = Callable[[Problem, int, Generator], Player]
 """Makes a player from the problem, the number of runs and a generator of its own."""
 
 
@@ -54,9 +55,7 @@ def playing(policy: Policy) -> NewPlayer:
 class PolicyPlayer:
     """A policy behind the learner and the sampler that the service uses."""
 
-    def __init__(
-        self, policy: Policy, problem: Problem, runs: int, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, policy: Policy, problem: Problem, runs: int, rng: Generator) -> None:
         self.learner = Learner(policy, problem, runs)
         self.decisions = 0
         self._rng = rng
@@ -84,7 +83,7 @@ class PolicyPlayer:
         self.learner.learn(seen, every_reward)
 
 
-def draw_turns(strategy: Strategy, offer: Offer, rng: np.random.Generator) -> Draws:
+def draw_turns(strategy: Strategy, offer: Offer, rng: Generator) -> Draws:
     """(R, turns) draws from one strategy."""
     runs, masks, arms = offer.eligible.shape
     if masks == 1 and offer.contexts is None:

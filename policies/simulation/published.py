@@ -1,13 +1,12 @@
 """Figures from published papers, beside ours from the same set-ups."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from policies.adversarial.hedge import Hedge
-from policies.core.base import Policy
 from policies.simulation.players import playing
 from policies.simulation.simulator import expected_regret, mean_and_error, simulate
 from policies.simulation.worlds.stochastic import Bernoulli, Gaussian
@@ -43,24 +42,14 @@ def gaussian_figures(runs: int, seed: int = 0) -> Iterator[Figure]:
     ETC's figures are exact, from D (m + (T - 2m) Phi(-D sqrt(m/2))). UCB's are simulated.
     """
     rounds, gaps = 1000, (0.1, 0.2, 0.3, 0.5, 1.0)
-    rows: list[tuple[str, Callable[[float], Policy], float, tuple[float, ...]]] = [
-        (
-            "etc, m from the gap",
-            lambda gap: Etc(horizon=rounds, gap=gap),
-            0.005,
-            (39.03, 47.90, 43.04, 34.32, 23.33),
-        ),
-        ("etc, m = 25", lambda gap: Etc(m=25), 0.005, (36.87, 50.55, 48.66, 30.81, 25.19)),
-        (
-            "ucb, delta = 1/T^2",
-            lambda gap: Ucb(delta=rounds**-2),
-            0.5,
-            (31.6, 38.4, 36.7, 31.6, 21.1),
-        ),
-    ]
-    for label, policy_for, slack, figures in rows:
-        for gap, published in zip(gaps, figures, strict=True):
-            world, policy = Gaussian([0, -gap]), policy_for(gap)
+    tuned = [Etc(horizon=rounds, gap=gap) for gap in gaps]
+    for label, policies, slack, figures in (
+        ("etc, m from the gap", tuned, 0.005, (39.03, 47.90, 43.04, 34.32, 23.33)),
+        ("etc, m = 25", [Etc(m=25)] * 5, 0.005, (36.87, 50.55, 48.66, 30.81, 25.19)),
+        ("ucb, delta = 1/T^2", [Ucb(delta=rounds**-2)] * 5, 0.5, (31.6, 38.4, 36.7, 31.6, 21.1)),
+    ):
+        for gap, policy, published in zip(gaps, policies, figures, strict=True):
+            world = Gaussian([0, -gap])
             result = simulate(world, playing(policy), rounds, runs, seed=seed)
             ours, error = map(float, mean_and_error(result.pseudo_regret[:, -1]))
             if isinstance(policy, Etc):

@@ -53,7 +53,8 @@ def simulate(
     world.start(runs, rounds, world_rng)
     problem = world.problem
     player = new_player(problem, runs, player_rng)
-    totals = _Totals(runs, problem.arms)
+    pulls, lost, forgone = np.zeros((3, runs, problem.arms))
+    reward, checkpoints = np.zeros(runs), []
     run = np.arange(runs)[:, None]
     everything = np.ones((runs, 1, problem.arms), dtype=np.bool_)
 
@@ -76,13 +77,19 @@ def simulate(
         if conditions.eligible is not None:
             values = np.where(conditions.eligible, values, -np.inf)
         earned = problem.value(rewards, arms)
-        totals.add(arms, values.max(axis=2) - problem.value(means[chosen], arms), earned)
+        gaps = values.max(axis=2) - problem.value(means[chosen], arms)
+        cells = (run * problem.arms + arms).ravel()
+        np.add.at(pulls.reshape(-1), cells, 1.0)
+        np.add.at(lost.reshape(-1), cells, gaps.ravel())
+        reward += earned.sum(axis=1)
         if hindsight and every is not None:
-            totals.lead += (eligible * (problem.value(every) - earned[..., None])).sum(axis=1)
+            forgone += (eligible * (problem.value(every) - earned[..., None])).sum(axis=1)
         if (played + turns) * _CHECKPOINTS // rounds > played * _CHECKPOINTS // rounds:
-            totals.checkpoint(played + turns)
+            checkpoints.append((played + turns, lost.sum(axis=1), forgone.max(axis=1)))
         on_progress(turns)
-    return totals.result(hindsight)
+
+    ends, pseudo_regret, regret = (np.stack(each, -1) for each in zip(*checkpoints, strict=True))
+    return Result(ends, pseudo_regret, regret if hindsight else None, pulls, lost, reward)
 
 
 def expected_regret(policy: Policy, rewards: Floats) -> float:
@@ -104,33 +111,3 @@ def mean_and_error(samples: Floats) -> tuple[Floats, Floats]:
     """The mean over runs, and its standard error."""
     runs = len(samples)
     return samples.mean(axis=0), samples.std(axis=0) / np.sqrt(max(runs - 1, 1))
-
-
-class _Totals:
-    def __init__(self, runs: int, arms: int) -> None:
-        self.lead = np.zeros((runs, arms))
-        self._pulls = np.zeros((runs, arms))
-        self._lost = np.zeros((runs, arms))
-        self._earned = np.zeros(runs)
-        self._first_cell = arms * np.arange(runs)[:, None]
-        self._checkpoints: list[tuple[int, Floats, Floats]] = []
-
-    def add(self, arms: Ints, gaps: Floats, earned: Floats) -> None:
-        cells = (self._first_cell + arms).ravel()
-        np.add.at(self._pulls.reshape(-1), cells, 1.0)
-        np.add.at(self._lost.reshape(-1), cells, gaps.ravel())
-        self._earned += earned.sum(axis=1)
-
-    def checkpoint(self, played: int) -> None:
-        self._checkpoints.append((played, self._lost.sum(axis=1), self.lead.max(axis=1)))
-
-    def result(self, hindsight: bool) -> Result:
-        rounds, pseudo_regret, regret = zip(*self._checkpoints, strict=True)
-        return Result(
-            rounds=np.array(rounds),
-            pseudo_regret=np.column_stack(pseudo_regret),
-            regret=np.column_stack(regret) if hindsight else None,
-            pulls=self._pulls,
-            pseudo_regret_by_arm=self._lost,
-            reward=self._earned,
-        )

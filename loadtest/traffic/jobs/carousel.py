@@ -111,9 +111,8 @@ class Carousel(Job):
         }
 
     def _arms(self, catalogue: DailyCatalogue) -> list[Json]:
-        return [
-            arm | {"prior": self._priors.get(arm["name"])} for arm in self._items.arms(catalogue)
-        ]
+        arms = self._items.arms(catalogue)
+        return [arm | {"prior": self._priors.get(arm["name"])} for arm in arms]
 
     def _next_day(self, call: Call) -> Callable[[], None]:
         catalogue = self._items.catalogue(self._catalogue.day + 1)

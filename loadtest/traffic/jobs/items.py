@@ -84,9 +84,8 @@ class Items:
         first_new = int(numbers[-self._daily])
         lasting = _name(numbers[~out & ~out_tomorrow][-1])
         share_new = float((live >= first_new).mean())
-        return DailyCatalogue(
-            day, numbers, numbers[out], first_new, share_new, names, lasting, worth
-        )
+        paused = numbers[out]
+        return DailyCatalogue(day, numbers, paused, first_new, share_new, names, lasting, worth)
 
 
 def _name(number: int) -> str:

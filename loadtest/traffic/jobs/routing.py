@@ -57,10 +57,8 @@ class Routing(Job):
         }
 
     def _react(self, asked: float, decision: Json) -> Iterator[Delivery]:
-        provider, served = (
-            PROVIDERS[decision["arm"]],
-            self.totals.served(self._name, decision["arm"]),
-        )
+        provider = PROVIDERS[decision["arm"]]
+        served = self.totals.served(self._name, decision["arm"])
         served.count()
         self.totals.earn(-provider.cost, -_LEAST, -_EVEN)
         if self.luck.random() >= provider.lost:

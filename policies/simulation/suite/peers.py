@@ -11,6 +11,7 @@ from typing import Protocol
 import bayesianbandits as bayesian
 import numpy as np
 from mabwiser.mab import MAB, LearningPolicy
+from numpy.random import Generator
 from river import bandit, proba
 from vowpalwabbit import Workspace
 
@@ -27,6 +28,10 @@ class Peer(Protocol):
     def choose(self, eligible: list[int]) -> list[int]: ...
 
     def learn(self, arms: Ints, rewards: Floats) -> None: ...
+
+
+NewPeer = Callable[[int, bool, int], Peer]
+"""Takes the number of arms, whether rewards are 0 or 1, and a seed."""
 
 
 class MabWiser:
@@ -108,17 +113,11 @@ class BayesianBandits:
 class PeerPlayer:
     """A `Player` that keeps one instance of a peer for each run."""
 
-    def __init__(
-        self,
-        new_peer: Callable[[int, bool, int], Peer],
-        problem: Problem,
-        runs: int,
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, make: NewPeer, problem: Problem, runs: int, rng: Generator) -> None:
         self._problem = problem
         binary = problem.prices is None and (problem.worst, problem.best) == (0, 1)
         seeds = rng.integers(2**31, size=runs).tolist()
-        self._peers = [new_peer(problem.arms, binary, seed) for seed in seeds]
+        self._peers = [make(problem.arms, binary, seed) for seed in seeds]
 
     def choose(self, offer: Offer) -> Ints:
         offered = zip(self._peers, offer.eligible[:, 0], strict=True)

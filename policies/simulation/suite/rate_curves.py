@@ -62,11 +62,8 @@ def with_trend(base: Family) -> Family:
 
     def family(rng: Generator, shape: tuple[int, int]) -> RateCurve:
         curve, each = base(rng, shape), (shape[0], 1)
-        days, height, phase = (
-            rng.uniform(3, 10, each),
-            rng.uniform(0.3, 0.7, each),
-            rng.random(each),
-        )
+        days, height = rng.uniform(3, 10, each), rng.uniform(0.3, 0.7, each)
+        phase = rng.random(each)
         return lambda time: curve(time) * (1 + height * np.sin(2 * np.pi * (days * time + phase)))
 
     return family
@@ -77,10 +74,9 @@ def adversarial(rng: Generator, shape: tuple[int, int]) -> RateCurve:
 
     So an arm's past mean says more about when it was played than about the arm.
     """
-    edge = rng.uniform(0.05, 0.15, (shape[0], 1)) * rng.permuted(
-        np.eye(1, shape[1]).repeat(shape[0], 0), axis=1
-    )
-    offset = rng.uniform(0, 2, (shape[0], 1))
+    runs, arms = shape
+    edge = rng.uniform(0.05, 0.15, (runs, 1)) * rng.permuted(np.eye(arms)[[0] * runs], axis=1)
+    offset = rng.uniform(0, 2, (runs, 1))
     return lambda time: edge + np.where((np.log(time) / np.log(1.6) + offset) % 2 < 1, 0.1, 0.75)
 
 

@@ -75,9 +75,8 @@ class Correlated(Bernoulli):
         self._runs = runs
 
     def conditions(self, played: int, turns: int, rng: np.random.Generator) -> Conditions:
-        return Conditions(
-            self.means, np.where(rng.random((self._runs, turns, 1)) < self.means, 1.0, 0.0)
-        )
+        responds = rng.random((self._runs, turns, 1)) < self.means
+        return Conditions(self.means, responds.astype(np.float64))
 
     def known_parameters(self) -> dict[str, object]:
         rates, names = self.means[0, 0], self.problem.names
