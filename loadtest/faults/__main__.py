@@ -58,7 +58,7 @@ def main(
             if names := schedule(kind, faults, rng, only):
                 progress(f"{kind}:")
                 with deployed(kind, find_program(server), **settings) as system:
-                    run(system, names, rng, rate, outcome, lambda name: progress(f"  {name}"))
+                    run(system, names, rng, rate, outcome)
     except (MissingProgram, TimeoutError) as error:
         raise click.ClickException(str(error)) from None
     if not outcome.effects:

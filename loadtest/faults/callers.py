@@ -62,10 +62,9 @@ class Callers:
     @contextmanager
     def running(self, rng: Random, per_second: float) -> Iterator[None]:
         """By the end of the block, all feedback has its answer."""
-        self.stopping.clear()
-        workers = [_Caller(self, Random(rng.random())) for _ in range(_CALLERS)]
+        callers = [_Caller(self, Random(rng.random())) for _ in range(_CALLERS)]
         with ThreadPoolExecutor(_CALLERS) as pool:
-            runs = [pool.submit(caller.run, per_second / _CALLERS) for caller in workers]
+            runs = [pool.submit(caller.run, per_second / _CALLERS) for caller in callers]
             try:
                 yield
             finally:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from random import Random
@@ -15,6 +15,7 @@ from loadtest.faults.deployment import Deployment
 from loadtest.faults.operations import wait_until_healthy
 from loadtest.faults.records import CallerRecords
 from loadtest.faults.scenarios import FAULTS, FLUSH
+from loadtest.printing import progress
 
 _VOIDING_SECONDS = 1.5
 
@@ -48,12 +49,7 @@ def schedule(kind: str, count: int | None, rng: Random, only: Sequence[str] = ()
 
 
 def run(
-    deployment: Deployment,
-    faults: Sequence[str],
-    rng: Random,
-    per_second: float,
-    outcome: Outcome,
-    announce: Callable[[str], None] = lambda name: None,
+    deployment: Deployment, faults: Sequence[str], rng: Random, per_second: float, outcome: Outcome
 ) -> None:
     replica = deployment.replicas[0]
     for name, definition in EXPERIMENTS.items():
@@ -65,7 +61,7 @@ def run(
         with callers.running(rng, per_second):
             callers.wait_served()
             for name in faults[start:end]:
-                announce(name)
+                progress(f"  {name}")
                 _inject(callers, name, rng, outcome)
         time.sleep(_VOIDING_SECONDS)
         _audit(deployment, callers.records, outcome)

@@ -15,7 +15,7 @@ Delivery = tuple[float, Event]
 """In how many seconds to send an event."""
 
 LONGEST_DELAY = 4.0
-"""In mean delays."""
+"""As a multiple of the mean delay."""
 
 
 class Call(Protocol):
