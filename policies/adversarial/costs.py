@@ -146,7 +146,7 @@ def _values_alike(problem: Problem, earlier: Previous) -> bool:
 
 def _moments_of(problem: Problem, totals: Floats) -> Floats:
     table = np.zeros((1, problem.arms, 3))
-    add_moments(table, as_observations(problem, np.arange(problem.arms), totals))
+    add_moments(table, as_observations(problem, totals))
     return table
 
 

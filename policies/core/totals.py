@@ -20,8 +20,9 @@ def add_totals(
         np.add.at(flat, cells + column, amount)
 
 
-def as_observations(problem: Problem, arm: Ints, totals: Floats) -> Observations:
-    """Rows of totals, (n, 4), as rescaled observations. Empty rows are left out."""
+def as_observations(problem: Problem, totals: Floats, arm: Ints | None = None) -> Observations:
+    """Rows of totals as rescaled observations, without empty rows. By default row i is arm i."""
+    arm = np.arange(len(totals)) if arm is None else arm
     seen = totals[:, COUNT] > NO_WEIGHT
     count, total, squares, exposure = totals[seen].T
     worst, span = problem.worst, problem.best - problem.worst
@@ -38,7 +39,7 @@ def likely_squares(problem: Problem, known: Floats, count: Floats, total: Floats
 
     They get the spread of the (K, 4) totals that are `known`, else that of all-or-nothing rewards.
     """
-    pooled = as_observations(problem, np.zeros(1, dtype=np.int64), known.sum(axis=0)[None])
+    pooled = as_observations(problem, known.sum(axis=0)[None])
     mean = problem.rescale(total / np.maximum(count, NO_WEIGHT))
     widest = (pooled.reward * (1 - pooled.reward)).sum()
     spread = (pooled.square - pooled.reward**2).sum() / widest if widest > NO_WEIGHT else 1.0

@@ -1,4 +1,4 @@
-"""What happens to decisions, in the full detail that a policy learns from."""
+"""What happens to decisions: they are made, answered, revised and voided."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -11,10 +11,7 @@ from policies.core.problem import Bools, Contexts, Floats, Ints
 
 @dataclass(frozen=True)
 class Changes:
-    """Changes to decisions, in the order stored. Each array is (n,).
-
-    A decision first counts as silent; feedback makes it answered, and may later revise its reward.
-    """
+    """What the estimators need to know of a batch of events. Each array is (n,)."""
 
     number: Ints
     """The decision's place in the experiment's traffic, from 0."""
@@ -32,18 +29,17 @@ class Changes:
     margin: Floats
     """Price less unit cost at the decision's time; 1 without prices."""
     default: Floats
-    """What its silence counts as; NaN if silence teaches nothing."""
+    """The reward that it counts as while unanswered; NaN if it does not count until answered."""
     counted: Floats
-    """+1 when the decision starts to count, -1 when a silent one is voided, else 0."""
+    """+1 when the decision starts to count, -1 when an unanswered one is voided, else 0."""
     before: Floats
-    """The reward that it had; NaN if it had none."""
     after: Floats
-    """The reward that it has now; NaN if it has none."""
+    """Its reward before and after the event, in the caller's units; NaN if it has none."""
 
 
 @dataclass(frozen=True)
 class Events(Changes):
-    """In the order of the journal, on which the following of stalls depends."""
+    """A batch of events in full detail. They are in the journal's order, which stalls depend on."""
 
     created: Bools
     """The event is the making of the decision. Such events come in order of their numbers."""
@@ -56,8 +52,8 @@ class Events(Changes):
     exposure: Floats
     """What the decision's slot was thought to multiply rewards by."""
     eligible: Bools | None = None
-    """(n, K) or (1, K). Of restricted decisions as they start to count; of all, if the policy
-    is not separable."""
+    """(n, K) or (1, K). Given for restricted decisions as they start to count, and for every event
+    if the policy is not separable."""
     contexts: Contexts | None = None
     rewards: Floats | None = None
     """Full feedback: a row of K for each event in `full`, NaN where not eligible."""
@@ -88,12 +84,25 @@ class Events(Changes):
         return first
 
     @cached_property
-    def silenced(self) -> Floats:
-        """+1 where a decision becomes silent, -1 where it stops being so."""
+    def unanswered_change(self) -> Floats:
+        """+1 where a decision starts to count as unanswered, and -1 where it stops."""
         return self.counted - self.first_answer
 
-    @cached_property
-    def starts_silence(self) -> Bools:
-        """Where a decision starts to count, and its silence will count as a default."""
-        starts: Bools = (self.counted > 0) & ~np.isnan(self.default)
-        return starts
+    def updates(self, layer: Ints, first_new: int) -> tuple[Ints, Ints, Floats, Floats]:
+        """The rewards to add or subtract: for each, its event's row, a layer, a weight and a value.
+
+        A default goes to its decision's `layer`, and a real reward to layer 0. Decisions numbered
+        from `first_new` were made in this batch. Full feedback is left out.
+        """
+        # A default that would be added and subtracted within this batch is never added.
+        default, new = self.unanswered_change.copy(), self.number >= first_new
+        net = np.bincount(self.number[new] - first_new, default[new])
+        default[new] = 0
+        default[self.created] = net[self.number[self.created] - first_new]
+        after = self.after if self.full is None else np.where(self.full, np.nan, self.after)
+        count = len(layer)
+        reward = np.concatenate([self.default, self.before, after])
+        weight = np.concatenate([default, np.full(count, -1.0), np.ones(count)])
+        picked = (~np.isnan(reward) & (weight != 0)).nonzero()[0]
+        rows = picked % count
+        return rows, np.where(picked < count, layer[rows], 0), weight[picked], reward[picked]

@@ -7,7 +7,7 @@ import numpy as np
 
 from policies.core.base import ForgettingPolicy, Policy, State, Table
 from policies.core.durations import seconds_in
-from policies.core.problem import Contexts, Floats, Observations, Problem, Query
+from policies.core.problem import Contexts, Floats, Ints, Observations, Problem, Query
 
 
 def shape_of(table: Table, layers: int, arms: int) -> tuple[int, ...]:
@@ -16,34 +16,42 @@ def shape_of(table: Table, layers: int, arms: int) -> tuple[int, ...]:
     return (layers, arms, *table.shape) if table.per_arm else (layers, *table.shape)
 
 
+def with_arms(table: Floats, rows: Ints) -> Floats:
+    """An (L, K, ...) table whose arms are those old rows; -1 is a new arm."""
+    kept = np.ascontiguousarray(table[:, np.maximum(rows, 0)])
+    kept[:, rows < 0] = 0
+    return kept
+
+
 class Learner:
+    """A policy together with its state, which this class creates and fades by `half_life`."""
+
     def __init__(self, policy: Policy, problem: Problem, layers: int = 1) -> None:
-        self.policy = policy
-        self.problem = problem
+        self.policy, self.problem = policy, problem
         self.tables = policy.tables(problem)
         self.state: State = {
             name: np.zeros(shape_of(table, layers, problem.arms))
             for name, table in self.tables.items()
         }
         half_life = policy.half_life if isinstance(policy, ForgettingPolicy) else None
-        self.halvings = (
-            1 / half_life if isinstance(half_life, float) else 0.0,
-            1 / seconds_in(half_life) if isinstance(half_life, str) else 0.0,
-        )
-        """For each decision, and for each second."""
+        self.halvings_per_decision = 1 / half_life if isinstance(half_life, float) else 0.0
+        self.halvings_per_second = 1 / seconds_in(half_life) if isinstance(half_life, str) else 0.0
 
     @property
     def sums(self) -> State:
         return {name: self.state[name] for name, table in self.tables.items() if table.summed}
 
-    def advance(self, decisions: int, seconds: float = 0.0, extra_halvings: float = 0.0) -> None:
-        """Let decisions and time pass, which is all that forgetting needs."""
+    def advance(
+        self, decisions: int, seconds: float = 0.0, extra_halvings: float = 0.0, frozen: int = 0
+    ) -> None:
+        """Let decisions and time pass. A `frozen` layer other than 0 does not fade."""
         if decisions:
             self.policy.forget(self.problem, self.state, decisions)
-        halvings = decisions * self.halvings[0] + seconds * self.halvings[1] + extra_halvings
-        if halvings:
-            for array in self.sums.values():
-                array *= math.pow(0.5, halvings)
+        halvings = decisions * self.halvings_per_decision + seconds * self.halvings_per_second
+        if halvings := halvings + extra_halvings:
+            for table in self.sums.values():
+                for layers in (table[:frozen], table[frozen + 1 :]) if frozen else (table,):
+                    layers *= math.pow(0.5, halvings)
 
     def observe_contexts(self, contexts: Contexts) -> None:
         everything = np.ones((1, self.problem.arms), dtype=np.bool_)
@@ -57,8 +65,9 @@ class Learner:
         extra_halvings: Floats | None = None,
     ) -> None:
         """Learn from the arms played or, given (n, K) `rewards`, from full feedback."""
-        if any(self.halvings) or extra_halvings is not None:
-            halvings = seen.age * self.halvings[0] + seconds_ago * self.halvings[1]
+        per_decision, per_second = self.halvings_per_decision, self.halvings_per_second
+        if per_decision or per_second or extra_halvings is not None:
+            halvings = seen.age * per_decision + seconds_ago * per_second
             if extra_halvings is not None:
                 halvings += extra_halvings
             seen = replace(seen, weight=seen.weight * np.exp2(-halvings))

@@ -98,7 +98,7 @@ class Standing:
         found = self.experiment.policy.over_contexts(problem, state, progress)
         # Imports cannot be taken out of the model, and were not the same traffic. Format 1 did
         # not keep them by arm, so those may be any arm's.
-        imported = learned.imported[:, COUNT]
+        imported = learned.exposure.imported_totals[:, COUNT]
         imported = imported + round(self.view.tallies["imported"] - imported.sum())
         if found is None or (imported > _IMPORTED_SHARE * found[1]).any():
             return None

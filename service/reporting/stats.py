@@ -37,7 +37,7 @@ def stats_of(standing: Standing, rows: list[int] | None = None) -> schemas.Stats
             for name, count in tallies.items()
             if name.startswith(IGNORED_CONTEXT)
         },
-        "slot_effects": standing.learned.slot_effects(slots),
+        "slot_effects": standing.learned.exposure.known_effects(slots),
         "beliefs": _beliefs(standing),
     }
 
@@ -140,7 +140,7 @@ def _lift_figures(lift: Lift, whole: Lift) -> schemas.TotalLiftStats:
 
 def feedback_of(standing: Standing) -> schemas.FeedbackStats:
     tallies = standing.view.tallies
-    edges, counts = standing.learned.windows.delays()
+    edges, counts = standing.learned.windows.delays.histogram()
     reached = counts.cumsum().searchsorted(counts.sum() * np.array([0.5, 0.9, 0.99]))
     p50, p90, p99 = edges[reached].tolist() if counts.any() else [None] * 3
     histogram = [(edge, round(n)) for edge, n in zip(edges.tolist(), counts, strict=True) if n]

@@ -114,7 +114,7 @@ class Dealer:
         drawn = draw_slates(self._strategy, query, rng, rows, slots, experiment.mixing)
         width = drawn.arm.shape[1]
         if width > len(self._exposures):
-            self._exposures = self._view.learned.exposures(width)
+            self._exposures = self._view.learned.exposure.by_slot(width)
         position = np.arange(width)
         flags = (restricted | (position > 0)) * RESTRICTED
         if (control := experiment.mixing.control) is not None:

@@ -15,7 +15,7 @@ from policies.core.problem import Floats
 from policies.estimators.period_sums import PeriodSums
 from policies.estimators.settings import ReportSettings
 from policies.learning.learned_state import LearnedState
-from policies.learning.windows import with_arms
+from policies.learning.learner import with_arms
 from service.domain.errors import Unavailable
 from service.domain.stored_definition import Design
 from service.state.experiment import Experiment

@@ -82,7 +82,7 @@ def test_without_room_to_weigh_them_again_rows_keep_the_exposure_known_so_far(mo
         totals = 1.0 * np.column_stack([count, total, total, count])
         learned.add_history(arm, totals, slot - 1, None)
 
-    monkeypatch.setattr("policies.learning.learned_state._MOST_LOWER_BYTES", 50)
+    monkeypatch.setattr("policies.learning.layers._MOST_IMPORT_BYTES", 50)
     learned = LearnedState(Thompson(), Problem(2))
     add()
     before = counts()
@@ -102,8 +102,8 @@ def test_the_order_of_parts_does_not_matter(policy):
             contexts = Contexts(np.zeros((len(arm), 0)), arm[:, None] * 0)
             totals = 1.0 * np.column_stack([count, total, total, count])
             learned.add_history(arm, totals, slot - 1, contexts if policy.uses_context else None)
-        assert learned.imported[:, 3] == pytest.approx([9200, 2800], rel=0.03)
-        np.testing.assert_allclose(learned.imported, learned.weighted_totals(0.0))
+        assert learned.exposure.imported_totals[:, 3] == pytest.approx([9200, 2800], rel=0.03)
+        np.testing.assert_allclose(learned.exposure.imported_totals, learned.weighted_totals(0.0))
         return learned.weighted_state(0.0)[0]
 
     whole = learned([CELLS])

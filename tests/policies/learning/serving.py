@@ -57,7 +57,7 @@ class Serving:
             deadline=deadline,
             bucket=bucket_of(deadline, WINDOW * ones, MOST_BUCKETS),
             note=drawn.note.ravel(),
-            exposure=learned.exposures(slots)[position],
+            exposure=learned.exposure.by_slot(slots)[position],
             contexts=contexts and contexts.take(np.arange(rows).repeat(slots)),
         )
         self.record(made)

@@ -18,7 +18,7 @@ from policies.learning.learned_state import LearnedState
 from policies.stochastic.explore_then_commit import CommittingPolicy, Etc
 from policies.stochastic.thompson import Thompson
 from policies.stochastic.ucb import Ucb
-from tests.policies.serving import Serving
+from tests.policies.learning.serving import Serving
 from tests.policies.test_contract import (
     PLAIN,
     PRICES,
@@ -293,7 +293,7 @@ def test_silence_is_taken_back_whole_after_columns_have_been_merged(seed, number
     while resolution := next(coarser(resolution, problem), None):
         lost = serving.redefine(problem=replace(problem, resolution=resolution))
         assert all("room" in sentence for sentence in lost)
-        assert serving.learned.history is None
+        assert serving.learned.learner.history is None
         made.append(choose())
     for events in made:
         serving.record(replace(events, created=events.created & False, counted=-events.counted))

@@ -9,9 +9,9 @@ from policies.core.problem import Contexts, Problem
 from policies.core.registry import POLICIES
 from policies.learning.learned_state import LearnedState
 from policies.learning.slot_effects import SlotEffects
-from policies.learning.strata import strata_of, with_centres
+from policies.learning.slot_sums import strata_of, with_centres
 from policies.stochastic.thompson import Thompson
-from tests.policies.serving import Serving
+from tests.policies.learning.serving import Serving
 
 TRUTH = np.array([1.0, 0.7, 0.5, 0.4])
 RANKS = np.array([0.3, 0.15, 0.08, 0.04])
@@ -94,11 +94,11 @@ def test_a_slot_gets_no_credit_for_the_visitors_whom_its_arms_suit(kind):
     learned.add_history(arm, totals, position, as_number if kind == "number" else as_category)
     # By arm alone it is 0.25. The standard error is 0.02.
     if kind == "category":
-        assert learned.slot_effects(2) == pytest.approx([1, 0.7], abs=0.08)
+        assert learned.exposure.known_effects(2) == pytest.approx([1, 0.7], abs=0.08)
     else:
         # One stratum holds visitors of both tastes, so some of the bias is left.
-        assert 0.5 < learned.exposures(2)[1] < 0.78
-        assert learned.slot_effects(2) == [1, None]
+        assert 0.5 < learned.exposure.by_slot(2)[1] < 0.78
+        assert learned.exposure.known_effects(2) == [1, None]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_effects_are_found_in_any_range(worst, best, unseen, seen):
     made = serving.choose(4000, slots=4, default=unseen)
     looked = serving.rng.random(len(made.arm)) < 0.6 * TRUTH[made.position]
     serving.answer(made, np.where(looked, seen, unseen))
-    assert serving.learned.slot_effects(4) == pytest.approx(TRUTH, abs=0.06)
+    assert serving.learned.exposure.known_effects(4) == pytest.approx(TRUTH, abs=0.06)
 
 
 def test_decisions_from_before_the_first_slate_are_not_taken_back_from_its_sums():

@@ -165,14 +165,14 @@ def test_the_means_are_right_after_the_backlog():
     run.until(END)
     totals = run.learned.totals.sum(axis=0)
     assert mean() == pytest.approx(totals[0, SUM] / totals[0, COUNT], rel=0.01)
-    assert run.learned.windows.delays()[1].sum() == totals[:, SUM].sum()
+    assert run.learned.windows.delays.histogram()[1].sum() == totals[:, SUM].sum()
 
 
 def test_rare_clicks_are_no_stall():
     run = Run(FeedbackTiming(5, 2000), Thompson(), rates=RATES / 400, step=2000)
     while run.now[0] < 100_000:
         run.until(run.now[0] + 1)
-        assert not run.learned.windows.gaps.probes
+        assert not run.learned.windows.stalls.probes
     assert not run.learned.windows.skipped
 
 
@@ -205,7 +205,7 @@ def test_a_policy_that_takes_over_from_the_totals_is_held_too(when):
     run = Run(stalling(window=4000), Thompson())
     run.until(when)
     run.learned.redefine(AUTO, PLAIN, np.arange(3))
-    assert run.learned.history is not None
+    assert run.learned.learner.history is not None
     assert run.until(END + 3000).min() > 0.9
 
 
@@ -219,7 +219,7 @@ def test_feedback_that_always_comes_in_batches_is_no_stall():
     run = Run(Batched(5, 20_000))
     run.until(10_000)
     assert run.until(30_000).mean() > 0.97
-    assert not run.learned.windows.stalled
+    assert not run.learned.windows.delays.stalled
 
 
 def recorded(reporting, monkeypatch, **given):
@@ -255,6 +255,6 @@ def test_workers_agree_however_they_cut_the_events_and_whenever_they_restart(
                 (learned := LearnedState(Auto(half_life=9000), PLAIN)).restore(stored)
             if end in looks:
                 state, pending = learned.weighted_state(events.heard[end - 1])
-                views += [state["eras"].ravel(), pending, [learned.windows.gaps.probes]]
+                views += [state["eras"].ravel(), pending, [learned.windows.stalls.probes]]
         seen.append(np.concatenate(views))
     np.testing.assert_allclose(seen[1:], [seen[0]] * 2, atol=1e-6)

@@ -1,4 +1,9 @@
-"""Rewards by arm, context and slot: the sums that `slot_effects` is fitted to."""
+"""Rewards by arm, stratum and slot: the sums that `slot_effects` is fitted to.
+
+A stratum is a group of like contexts. The first distinct contexts become the centres, and every
+other joins the nearest. A context never changes stratum, so what it added can be subtracted again.
+Stratum 0 is for observations without a context.
+"""
 
 import math
 from collections.abc import Mapping
@@ -7,9 +12,7 @@ import numpy as np
 
 from policies.core.problem import Contexts, Floats, Ints, Observations, Problem
 from policies.core.reward_transform import RewardTransform
-from policies.learning.slot_effects import SlotEffects
-from policies.learning.strata import strata_of, with_centres
-from policies.learning.windows import with_arms
+from policies.learning.learner import with_arms
 
 _FIRST_SLOTS = np.array([0, 1, 2, 3, 4, 5, 6, 8, 11, 16, 24, 40, 64])
 """Far down a slate, neighbouring slots form a group that shares one exposure."""
@@ -23,23 +26,25 @@ def groups_of(position: Ints) -> Ints:
 
 
 def by_slot(by_group: Floats, slots: int) -> Floats:
-    """Of the first `slots` slots. One below all that were seen is like the last."""
+    """The values of the first `slots` slots. A slot below every group is like the last group."""
     return by_group[np.minimum(groups_of(np.arange(slots)), len(by_group) - 1)]
 
 
 class SlotSums:
+    """The sums of one source: served slates, or imports."""
+
     def __init__(self, arms: int, since: float = math.inf) -> None:
         self.table = np.zeros((3, arms, 1, 1))
-        """The count, sum and sum of squares of the sizes of rewards, by arm, stratum and group."""
+        """The count, sum and sum of squares of |reward - origin|, by arm, stratum and group."""
         self.centres = np.zeros((0, 0))
         self.room = min(_ROWS // arms, _MOST_STRATA)
-        """For centres. It is fixed while there are any, or a context could change stratum."""
+        """The most centres. It is fixed while there are any, or contexts could change stratum."""
         self.since = since
         """The first decision that counts here. Traffic without slates pays nothing for them."""
         self.strata_since = 0.0
-        """The first that is told apart by its context."""
+        """The first decision that is put in a stratum by its context."""
         self.longest = 0
-        """The lowest slot, from 1."""
+        """The number of slots in the longest slate."""
 
     @property
     def counts(self) -> Floats:
@@ -47,7 +52,16 @@ class SlotSums:
         counts: Floats = self.table[0].sum(axis=1)
         return counts
 
-    def notice(self, contexts: Contexts) -> None:
+    @property
+    def has_room(self) -> bool:
+        return len(self.centres) < self.room
+
+    @property
+    def without_mixed_strata(self) -> Floats:
+        """The table, summed over its strata unless each distinct context has one of its own."""
+        return self.table if self.has_room else self.table.sum(axis=2, keepdims=True)
+
+    def observe(self, contexts: Contexts) -> None:
         self.centres = with_centres(self.centres, contexts, self.room)
 
     def add(
@@ -57,7 +71,7 @@ class SlotSums:
         origin: Floats | float,
         number: Ints | float = math.inf,
     ) -> None:
-        """`number` is of each row's decision."""
+        """`number` holds the number of each row's decision. Imported rows have none."""
         self.longest = max(self.longest, int(position.max()) + 1)
         stratum, group = np.zeros_like(position), groups_of(position)
         if seen.contexts is not None and len(self.centres):
@@ -99,32 +113,26 @@ class SlotSums:
         self.room, self.longest = int(room), int(longest)
 
 
-def effects_of(*sources: SlotSums) -> SlotEffects:
-    """Each source has its own rates, since an arm need not earn today what it did in an import."""
-    return _fitted([each.table for each in sources])
+def with_centres(centres: Floats, contexts: Contexts, room: int) -> Floats:
+    """The (strata, features) centres, and after them the new contexts that there is room for."""
+    rows = _rows(contexts)
+    rows = np.vstack([centres.reshape(-1, rows.shape[1]), rows])
+    first = np.unique(rows, axis=0, return_index=True)[1]
+    return rows[np.sort(first)[:room]]
 
 
-def known_effects(slots: int, *sources: SlotSums) -> Floats:
-    """Of the first `slots` slots, with NaN where the data leave it open."""
-    effects = effects_of(*sources)
-    if effects.information is None:
-        return np.ones(slots)
-    # Strata that hold several contexts may leave as much bias as they took away.
-    coarse = _fitted(
-        [
-            each.table.sum(axis=2, keepdims=True) if len(each.centres) >= each.room else each.table
-            for each in sources
-        ]
-    )
-    known = effects.known(np.abs(np.log(coarse.fitted / effects.fitted)))
-    return by_slot(np.append(known, np.nan), slots)
+def strata_of(centres: Floats, contexts: Contexts) -> Ints:
+    """Numbers are compared by rank among the centres, so their scale does not matter."""
+    from scipy.spatial.distance import cdist
+
+    rows, numbers = _rows(contexts), contexts.numbers.shape[1]
+    distance = (rows[:, None, numbers:] != centres[:, numbers:]).sum(axis=2) * float(len(centres))
+    if numbers:
+        ranks = [(x[:, None, :numbers] >= centres[:, :numbers]).sum(1) for x in (rows, centres)]
+        distance += cdist(ranks[0], ranks[1], "cityblock")
+    nearest: Ints = distance.argmin(axis=1) + 1
+    return nearest
 
 
-def _fitted(tables: list[Floats]) -> SlotEffects:
-    tables = [table.reshape(3, -1, table.shape[3]) for table in tables if table.shape[3] > 1]
-    groups = max((table.shape[2] for table in tables), default=1)
-    rows, start = np.zeros((3, sum(table.shape[1] for table in tables), groups)), 0
-    for table in tables:
-        rows[:, start : start + table.shape[1], : table.shape[2]] = table
-        start += table.shape[1]
-    return SlotEffects.of(*rows)
+def _rows(contexts: Contexts) -> Floats:
+    return np.hstack([np.nan_to_num(contexts.numbers, nan=-np.inf), contexts.categories])
