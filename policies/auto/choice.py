@@ -8,10 +8,11 @@ and the others get little.
 
 import numpy as np
 
-from policies.auto.noise import TINY, Noise, across_arms
+from policies.auto.noise import TINY, Noise
 from policies.auto.pool import Posterior
 from policies.auto.retry import least_weights
 from policies.auto.tide import Tide
+from policies.core.empirical_bayes import across_arms
 from policies.core.problem import Floats, Ints, Problem, Progress, Query
 from policies.core.shares import with_few_newcomers
 

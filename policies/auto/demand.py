@@ -8,8 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from policies.auto.noise import Noise, across_arms
+from policies.auto.noise import Noise
 from policies.auto.pool import Posterior, normalised
+from policies.core.empirical_bayes import across_arms
 from policies.core.problem import Floats, Problem
 
 _TERM_DEVIATIONS = np.array([2.0, 1.5, 0.5, 0.15, 0.07])

@@ -7,9 +7,10 @@ evidence by that much. It takes much from an arm that had much, and little from 
 
 import numpy as np
 
-from policies.auto.noise import Noise, across_arms
+from policies.auto.noise import Noise
 from policies.auto.sums import ERAS, Sums
 from policies.auto.tide import Tide
+from policies.core.empirical_bayes import across_arms
 from policies.core.problem import Floats
 
 _SIZES = 6.0 ** -np.arange(1, 6)[:, None, None, None]

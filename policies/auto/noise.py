@@ -6,6 +6,7 @@ less for amounts that use a small part of their range.
 
 import numpy as np
 
+from policies.core.empirical_bayes import across_arms
 from policies.core.problem import Bools, Floats
 
 TINY = 1e-12
@@ -13,11 +14,6 @@ _ROUNDING, _PADDING = 1e-14, 100 * TINY
 """What may pass for variance: a share of the squares, and what is added to each arm's count."""
 _POOLED_REWARDS = 10
 """An arm is taken to be as noisy as the others until it has about this many rewards."""
-
-
-def across_arms(values: Floats) -> Floats:
-    total: Floats = np.add.reduce(values, axis=-1, keepdims=True)
-    return total
 
 
 class Noise:

@@ -6,9 +6,10 @@ on their own, and one huge order does not crown an arm.
 
 import numpy as np
 
-from policies.auto.noise import TINY, Noise, across_arms
+from policies.auto.noise import TINY, Noise
 from policies.auto.pool import Spread
 from policies.auto.sums import Sums
+from policies.core.empirical_bayes import across_arms, posterior_means
 from policies.core.problem import Floats
 
 _MOSTLY_ZERO = 0.5
@@ -36,7 +37,7 @@ def steadied(sums: Sums, noise: Noise) -> tuple[Floats | float, Floats]:
     sizes, errors = np.where(orders > 1e-6, total / orders, size), variance / np.abs(orders)
     between = _CAUTION * (Spread.of(sizes, errors, size).likely * size) ** 2
     own = between / (between + errors)
-    shrunk = sizes + (1 - own) * (across_arms(own * sizes) / across_arms(own) - sizes)
+    shrunk = posterior_means(sizes, 1 / errors, between)
     dispersion = shrunk * (1 + _CAUTION * own * variance / (size * size))
     return (
         np.where(applies, shrunk / np.maximum(sizes, TINY), 1.0),

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from policies.auto.noise import Noise, across_arms
+from policies.auto.noise import Noise
+from policies.core.empirical_bayes import across_arms, log_likelihood, prior_mean
 from policies.core.problem import Floats
 
 _LOG_SPREADS = np.log(2) * np.arange(-6.0, 4.0)[:, None, None]
@@ -40,11 +41,7 @@ class Spread:
     @classmethod
     def of(cls, means: Floats, errors: Floats, scale: Floats) -> Self:
         """From (R, K) means with these variances, by restricted likelihood on a grid."""
-        weight = 1 / ((_SPREADS * scale) ** 2 + errors)
-        all_weight = across_arms(weight)
-        centre = across_arms(weight * means) / all_weight
-        fit = across_arms(np.log(weight * errors) - weight * (means - centre) ** 2)
-        log_belief = (fit - np.log(all_weight)) / 2 + _LOG_PRIOR
+        log_belief = log_likelihood(means, 1 / errors, (_SPREADS * scale) ** 2) + _LOG_PRIOR
         likely, generous = (
             np.exp((normalised(log_belief + power * _LOG_SPREADS) * _LOG_SPREADS).sum(axis=0))
             for power in (0.0, _GENEROSITY)
@@ -64,8 +61,7 @@ def pooled(
     """Shrink each arm towards the rest."""
     shape = noise.shape(across_arms(total) / across_arms(count))
     between = (spread.generous * shape) ** 2
-    weight = 1 / (between * count + dispersion * shape)
-    centre = across_arms(weight * total) / across_arms(weight * count)
+    centre = prior_mean(total / count, count / (dispersion * shape), between)
     variance = dispersion * noise.shape(centre)
 
     # If the best arm is far ahead, the tail is long, and another may be out there too.

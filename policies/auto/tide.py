@@ -9,8 +9,9 @@ compared by their even sums, in which a missed jump moves all arms alike.
 
 import numpy as np
 
-from policies.auto.noise import Noise, across_arms
+from policies.auto.noise import Noise
 from policies.auto.sums import Sums
+from policies.core.empirical_bayes import across_arms
 from policies.core.problem import Floats
 
 _STEP = 0.28
