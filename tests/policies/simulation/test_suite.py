@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from policies.simulation.comparison import Setup
 from policies.simulation.delayed import FeedbackTiming
+from policies.simulation.suite.fresh import FRESH
 from policies.simulation.suite.scores import FinalRegret, play, ratios
 from policies.simulation.suite.trials import FURTHER, MAIN
 from policies.stochastic.thompson import Thompson
@@ -18,18 +19,18 @@ def simulate(*arguments):
     return CliRunner().invoke(main, ["simulate", *map(str, arguments)], catch_exceptions=False)
 
 
-@pytest.mark.parametrize("name", MAIN | FURTHER)
+@pytest.mark.parametrize("name", MAIN | FURTHER | FRESH)
 def test_a_world_pays_the_means_that_regret_is_measured_by(name):
-    world, rng = (MAIN | FURTHER)[name].world, np.random.default_rng(0)
+    world, rng = (MAIN | FURTHER | FRESH)[name].world, np.random.default_rng(0)
     world.start(2, 40_000, rng)
     conditions = world.conditions(20_000, 20_000, rng)
     means = conditions.means[..., :3]
     if conditions.rewards is None:
-        rewards = world.pay(np.broadcast_to(means, (2, 20_000, 3)), rng)
+        rewards = world.pay(np.broadcast_to(means, (2, 20_000, means.shape[-1])), rng)
     else:
         rewards = conditions.rewards[..., :3]
     assert 0 <= rewards.min() <= rewards.max() <= 1
-    # Four standard errors, over about 130 comparisons.
+    # Four standard errors, over about 180 comparisons.
     error = rewards.std(axis=1) / np.sqrt(20_000)
     assert (np.abs(rewards.mean(axis=1) - means[:, 0]) <= 4 * error + 1e-4).all()
 
@@ -53,6 +54,12 @@ def test_the_command_plays_every_world_and_draws_them(tmp_path):
     result = simulate("suite", *TINY, "--plot", tmp_path / "suite.svg")
     assert all(name in result.output for name in [*MAIN, "overall"])
     assert (tmp_path / "suite.svg").stat().st_size
+
+
+def test_the_fresh_worlds_are_played_apart_from_the_others():
+    regret = json.loads(simulate("suite", *TINY, "--fresh", "--json").stdout)["regret"]
+    assert list(regret["auto"]) == list(FRESH)
+    assert not FRESH.keys() & (MAIN | FURTHER).keys()
 
 
 def test_headline_tests_outside_the_suspect_period_are_played(tmp_path):

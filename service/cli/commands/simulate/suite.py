@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @click.option("--peers", is_flag=True, help="Also run other libraries. Needs the bench extra.")
 @click.option("-w", "--world", "names", multiple=True, help="Only this world. Repeat it for more.")
 @click.option("--further", is_flag=True, help="The worlds that go against auto's assumptions.")
+@click.option("--fresh", is_flag=True, help="The worlds that auto was never tuned on.")
 @click.option("--upworthy", type=FILE, help="Add real headline tests from this table.")
 @integer_option("--rounds", 100_000, most=10**8)
 @integer_option("--runs", 100, least=2, most=5000, help="The slowest worlds stop at 300 or 600.")
@@ -39,6 +40,7 @@ def suite(
     peers: bool,
     names: Sequence[str],
     further: bool,
+    fresh: bool,
     upworthy: str | None,
     plot: Path | None,
     as_json: bool,
@@ -47,6 +49,7 @@ def suite(
 ) -> None:
     """Many kinds of world. Regret is given as a multiple of the first policy's."""
     from policies.simulation.comparison import Setup
+    from policies.simulation.suite.fresh import FRESH
     from policies.simulation.suite.scores import play_suite
     from policies.simulation.suite.trials import FURTHER, MAIN, headline_trial
     from service.files.upworthy import HEADLINE_COLUMNS, headline_rates
@@ -55,10 +58,11 @@ def suite(
     if upworthy:
         with reading(upworthy, HEADLINE_COLUMNS, conventions) as rows:
             extra["upworthy"] = headline_trial(headline_rates(rows))
-    known = MAIN | FURTHER | extra
+    known = MAIN | FURTHER | FRESH | extra
     if unknown := set(names) - set(known):
         raise click.UsageError(f"there is no world {min(unknown)!r}; try {', '.join(known)}")
-    trials = {name: known[name] for name in names or (FURTHER if further else MAIN) | extra}
+    asked = (FURTHER if further else {}) | (FRESH if fresh else {})
+    trials = {name: known[name] for name in names or (asked or MAIN) | extra}
 
     worlds = [trial.world for trial in trials.values()]
     players: dict[str, Policy | NewPlayer] = {
