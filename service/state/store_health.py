@@ -1,4 +1,4 @@
-"""Says what is wrong with Redis: in one log line when it begins, and one when it ends."""
+"""Reports problems with Redis."""
 
 import logging
 import time
@@ -10,17 +10,19 @@ from service.store.connections.topology import Topology
 log = logging.getLogger(__name__)
 
 _SETTLED_SECONDS = 2.0
-"""A condition that comes back within this time is still the same one, and is not logged again."""
+"""A condition that returns within this time has not ended, and is not logged again."""
 
 
 class StoreHealth:
+    """Gathers the conditions of all primaries, and logs when each begins and when it ends."""
+
     def __init__(self, topology: Topology) -> None:
         self._own: Conditions = {}
         self._topology = topology
         self._logged: dict[tuple[Condition, str], float | None] = {}
-        """By condition and server, when it was first found to have ended."""
+        """For each logged condition and its server: when it seemed to end, or None if it holds."""
         self._primaries: set[str] = set()
-        self._replaced = 0.0
+        self._replaced_at = 0.0
 
     @property
     def conditions(self) -> list[Condition]:
@@ -32,7 +34,7 @@ class StoreHealth:
         return OUTAGES.isdisjoint(self.conditions)
 
     def note(self, condition: Condition, cause: str | None) -> None:
-        """One that is the worker's own rather than Redis's. With no cause, it does not hold."""
+        """Sets a condition of this worker rather than of a server. A cause of None clears it."""
         self._own.pop(condition, None)
         if cause:
             self._own[condition] = cause
@@ -49,9 +51,9 @@ class StoreHealth:
             fields = {"redis": ", ".join(sorted(new)), "former": ", ".join(sorted(old))}
             log.warning("Redis's primary has changed.", extra=fields)
         for node in self._topology.nodes:
-            # For a moment, its connections may lead to both servers in turn.
-            if node.replaced > self._replaced + _SETTLED_SECONDS:
-                self._replaced = node.replaced
+            # During a switch, connections lead to both servers for a moment. It is logged once.
+            if node.replaced_at > self._replaced_at + _SETTLED_SECONDS:
+                self._replaced_at = node.replaced_at
                 log.warning("Redis's address leads to a new primary.", extra={"redis": node.name})
         self._primaries, causes, now = primaries, self._causes(), time.monotonic()
         for (condition, server), cause in causes.items():
@@ -81,7 +83,7 @@ class StoreHealth:
 
 
 def _may_hide(condition: Condition) -> set[Condition]:
-    """While any of these holds, this one is not known to have ended."""
+    """While any of the returned conditions holds, `condition` is not known to have ended."""
     return {condition, Condition.UNREACHABLE, *(REFUSALS if condition in REFUSALS else ())}
 
 

@@ -1,4 +1,4 @@
-"""This replica's own figures. Its workers share them through files, so any one can report them."""
+"""The metrics that workers count themselves. They share them through files, so any can report."""
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,25 +13,20 @@ from service.store.connections.conditions import Condition
 STATUSES = ("applied", "duplicate", "late", "stale", "ignored", "refused")
 
 _FEEDBACK = Counter(
-    "manyarms_feedback",
-    "Feedback that this replica answered",
-    ["experiment", "status"],
-    registry=None,
+    "manyarms_feedback", "Feedback that this replica answered", ["experiment", "status"]
 )
-FALLBACKS = Counter("manyarms_fallbacks", "Choices answered without Redis", registry=None)
+FALLBACKS = Counter("manyarms_fallbacks", "Choices answered without Redis")
 DURATION = Histogram(
     "manyarms_request_duration_seconds",
     "From a request's arrival to its answer",
     ["route"],
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
-    registry=None,
 )
-# The worst that any living worker sees, since each has connections of its own.
+# These two show the worst that any live worker sees, since each has connections of its own.
 _STORE_UP = Gauge(
     "manyarms_store_up",
     "Whether every Redis primary answers, and is not refusing writes for a cause other than memory",
     multiprocess_mode="livemin",
-    registry=None,
 )
 _STORE_UP.set(1)  # A worker that is still starting has seen nothing wrong.
 _STORE_CONDITION = Gauge(
@@ -39,14 +34,12 @@ _STORE_CONDITION = Gauge(
     "Whether this condition of Redis holds",
     ["condition"],
     multiprocess_mode="livemax",
-    registry=None,
 )
-# The latest value of any worker, so that one that has died is soon outvoted.
+# The latest value from any worker, so that a dead worker's value is soon replaced.
 _STORE_MEMORY = Gauge(
     "manyarms_store_memory_ratio",
     "The fullest Redis primary's share of its memory limit; 0 if none is known",
     multiprocess_mode="mostrecent",
-    registry=None,
 )
 
 
@@ -65,6 +58,8 @@ def report_store(up: bool, memory_share: float, conditions: Container[Condition]
 
 @dataclass
 class _Collected:
+    """One family as a collector, which is what `generate_latest` takes."""
+
     family: Metric
 
     def collect(self) -> list[Metric]:
@@ -72,7 +67,7 @@ class _Collected:
 
 
 def exposition(experiments: Container[str]) -> Iterator[bytes]:
-    """All workers' figures, a family at a time. Those of deleted experiments are left out."""
+    """All workers' metrics as text, a family at a time, without those of deleted experiments."""
     for family in sorted(MultiProcessCollector(None).collect(), key=attrgetter("name")):  # type: ignore[no-untyped-call]
         family.samples = [
             sample

@@ -1,4 +1,4 @@
-"""The check, before the service starts, that Redis will keep what it is given."""
+"""Checks, before the service starts, that Redis will not lose data and allows every command."""
 
 import asyncio
 import logging
@@ -37,14 +37,16 @@ async def check_redis(settings: Settings) -> None:
 
 
 async def _check_node(node: Node, settings: Settings) -> list[str] | Unavailable:
-    """What the operator should know, though it does not stop the start."""
+    """Returns warnings, or the outage that prevented the check. A serious fault is raised."""
     try:
         info = await node.describe()
     except Unavailable as outage:
         return outage
-    except ResponseError as error:
-        raise UnsupportedStore(f"Redis refused to describe itself: {error}") from None
-    _check_server(info)
+    version = info.get("redis_version", "7")
+    if int(version.partition(".")[0]) < 7:
+        raise UnsupportedStore(f"This is Redis {version}; use 7.0 or newer, or Valkey.")
+    if info.is_replica:
+        raise UnsupportedStore("This Redis is a replica; give the address of its primary.")
     if not settings.allow_unsafe_redis:
         _check_durability(info, settings.allow_no_aof)
     warnings = [] if await _check_commands(node) else _check_without_wait(info, settings)
@@ -59,14 +61,6 @@ async def _check_node(node: Node, settings: Settings) -> list[str] | Unavailable
             "--redis-memory."
         )
     return warnings
-
-
-def _check_server(info: Info) -> None:
-    version = info.get("redis_version", "7")
-    if int(version.partition(".")[0]) < 7:
-        raise UnsupportedStore(f"This is Redis {version}; use 7.0 or newer, or Valkey.")
-    if info.is_replica:
-        raise UnsupportedStore("This Redis is a replica; give the address of its primary.")
 
 
 def _check_durability(info: Info, allow_no_aof: bool) -> None:
@@ -86,9 +80,9 @@ def _check_durability(info: Info, allow_no_aof: bool) -> None:
 
 
 async def _check_commands(node: Node) -> bool:
-    """Whether it has WAIT, the only one that the service can do without."""
+    """Returns whether WAIT is allowed. It is the only command that the service can do without."""
     refused, lacking = [], []
-    # One that is loading or busy cannot say, which is no reason not to start.
+    # A server that is loading or busy cannot answer, which is no reason not to start.
     with suppress(Unavailable, ResponseError):
         try:
             asking = ("EVAL", _PERMITTED.source, 1, node.key, REGISTRY)

@@ -1,11 +1,4 @@
-"""One connection to one Redis server, on which waiting commands share a round trip.
-
-Commands that arrive while a round is in flight go out together in the next, and so share its
-fsync too. Nothing is ever resent here: a command whose reply was lost may have run.
-
-WAIT covers only its own connection's writes, and blocks it. So a connection that waits for the
-replicas steps aside, and a spare takes the next rounds.
-"""
+"""Automatic pipelining of the commands to one Redis server."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -23,39 +16,42 @@ Command = tuple[str | bytes | int | float, ...]
 _pack = cast(Callable[[Command], bytes], pack_command)
 """Its declared type takes only a command of one word."""
 
-STALL_SECONDS = 0.19
-"""After this long without a reply, /choose stops waiting."""
+_STALL_SECONDS = 0.19  # without a reply for this long, the server is reported as down
 _GRACE_TURNS, _GRACE_SECONDS = 4, 0.0025
-"""If it was this process that stalled, the reply is already here. Reading it takes several turns
-of the loop, however long each of them is."""
-_SLOWEST_BYTES_PER_SECOND = 2**20
-"""A round that carries much is given this much longer."""
+"""A timeout first waits for these turns of the event loop. If it was this process that stalled,
+the reply has arrived already, and reading it takes several turns."""
+_SLOWEST_BYTES_PER_SECOND = 2**20  # extends the timeout of a large round
 _WAIT_MILLISECONDS = 1000
 
 
 class Channel:
+    """Sends commands in rounds: those that arrive during one round trip share the next.
+
+    They share its fsync too. No command is ever resent, since one whose reply was lost may have
+    run. WAIT blocks its connection and covers only that connection's writes, so there are two
+    connections: while one waits for the replicas, the other carries the rounds.
+    """
+
     def __init__(
         self,
         connect: Callable[[], AbstractConnection],
         timeout: float,
-        greet: Callable[[AbstractConnection], Awaitable[str]] | None = None,
+        identify: Callable[[AbstractConnection], Awaitable[str]] | None = None,
         replicas: Replicas | None = None,
         on_health: Callable[[bool], None] = lambda healthy: None,
     ) -> None:
-        """`greet` is given each new connection, and says which server it leads to."""
-        self.failure = ""
-        """Why the last round failed, if it did."""
+        """`identify` is given each new connection, and returns the id of its server."""
+        self.failure = ""  # why the last round failed, if it did
         self._connection, self._spare = connect(), connect()
         self._servers: dict[AbstractConnection, str] = {}
         self._timeout = timeout
-        self._greet, self._replicas, self._on_health = greet, replicas, on_health
+        self._identify, self._replicas, self._on_health = identify, replicas, on_health
         self._loop = asyncio.get_running_loop()
         self._commands: list[bytes] = []
         self._replies: list[asyncio.Future[Any]] = []
         self._reply_bytes = 0
-        self._unsent: Confirmations = []
-        self._unconfirmed: Confirmations = []
-        """Of `replicated`: for commands still queued, and for those that this connection ran."""
+        self._unsent: Confirmations = []  # for commands that are still queued
+        self._unconfirmed: Confirmations = []  # for commands that `_connection` has run
         self._task: asyncio.Task[None] | None = None
         self._confirming: asyncio.Task[None] | None = None
         self._deadline: asyncio.Timeout | None = None
@@ -75,18 +71,18 @@ class Channel:
         return reply
 
     def replicated(self) -> asyncio.Future[bool]:
-        """Whether the replicas got all that was sent before this. Ask before awaiting the reply."""
+        """Whether the replicas got every earlier command. Call it before awaiting their replies."""
         outcome: asyncio.Future[bool] = self._loop.create_future()
         self._unsent.append(outcome)
         self._start()
         return outcome
 
-    def leave_all_but(self, server: str | None) -> None:
-        """Connections to any other server are made afresh before they are used again."""
+    def keep_only(self, server: str | None) -> None:
+        """Connections to any other server are reopened before their next use."""
         self._servers = {each: at for each, at in self._servers.items() if at == server}
 
     def give_up(self) -> None:
-        """Fail what waits now, as if it had timed out."""
+        """Fails the round in flight, as if it had timed out."""
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
 
@@ -104,7 +100,7 @@ class Channel:
         try:
             while self._commands or self._unsent or (self._unconfirmed and not self._confirming):
                 await self._round()
-                # Those just answered get to queue their next command before it is decided.
+                # Lets the callers that were just answered queue commands for the next round.
                 await asyncio.sleep(0)
         finally:
             self._task = None
@@ -112,7 +108,7 @@ class Channel:
     async def _round(self) -> None:
         size, self._reply_bytes = self._reply_bytes, 0
         commands, replies, unsent = self._take()
-        self._alarm = self._loop.call_later(STALL_SECONDS, self._stalled, commands, size)
+        self._alarm = self._loop.call_later(_STALL_SECONDS, self._stalled, commands, size)
         results: list[Any] = []
         try:
             async with asyncio.timeout(None) as self._deadline:
@@ -126,7 +122,7 @@ class Channel:
             self._deadline = None
             await self._connection.disconnect(nowait=True)
             if isinstance(error, TimeoutError):
-                # Those queued behind it would only wait as long again.
+                # The queued commands fail too, or they would wait for a second timeout.
                 _, queued, also_unsent = self._take()
                 replies, unsent = replies + queued, unsent + also_unsent
             self.failure = str(error).rstrip(".") or "it did not answer in time"
@@ -170,7 +166,7 @@ class Channel:
         # A new connection's WAIT would say nothing of the old one's writes.
         settle(self._unconfirmed, False)
         await connection.connect()  # type: ignore[no-untyped-call]
-        self._servers[connection] = await self._greet(connection) if self._greet else ""
+        self._servers[connection] = await self._identify(connection) if self._identify else ""
 
     async def _exchange(self, commands: list[bytes], count: int, results: list[Any]) -> None:
         if commands:
@@ -182,7 +178,7 @@ class Channel:
                 results.append(refusal)
 
     async def _confirm(self, needed: int, waiting: Confirmations) -> None:
-        """Reads the reply to the WAIT that the spare was left with."""
+        """Reads the reply to WAIT from the connection that has just become the spare."""
         confirmed, server = 0, self._servers.get(self._spare, "")
         try:
             async with asyncio.timeout(self._timeout):
@@ -200,9 +196,11 @@ class Channel:
             self._start()
 
     def _stalled(self, commands: list[bytes], reply_bytes: int) -> None:
+        """Reports the server as down, and fails the round once its whole timeout has passed."""
+
         def report() -> None:
             size = sum(map(len, commands)) + reply_bytes
-            rest = self._timeout - STALL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+            rest = self._timeout - _STALL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
             self._alarm = self._loop.call_later(rest, self._after_grace, self.give_up)
             self._on_health(False)
 

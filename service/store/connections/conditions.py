@@ -1,10 +1,12 @@
-"""The states that an operator must know of. Each is named in the log, /readyz and the metrics."""
+"""The problems with Redis that the log, /readyz and the metrics report."""
 
 import logging
 from enum import Enum
 
 
 class Condition(Enum):
+    """A problem: its log level, and the messages for its beginning and its end."""
+
     UNREACHABLE = (
         logging.ERROR,
         "Redis cannot be reached. Choices fall back, and feedback is refused.",
@@ -99,7 +101,7 @@ class Condition(Enum):
 
 
 Conditions = dict[Condition, str]
-"""Each with its cause. That may name a host or an experiment, so it is only logged."""
+"""The cause of each condition. A cause may name a host or an experiment, so it is only logged."""
 
 OUTAGES = {Condition.UNREACHABLE, Condition.DEMOTED, Condition.DISK_FULL, Condition.WRITES_REFUSED}
 """Under these the store counts as down. Memory has a metric and alerts of its own."""

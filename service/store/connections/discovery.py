@@ -1,8 +1,9 @@
-"""What Sentinels and a cluster's nodes have in common: they say who the primaries are."""
+"""What finding the primaries through Sentinel and through a cluster have in common."""
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from redis.exceptions import ResponseError
@@ -12,19 +13,22 @@ from service.store.connections.channel import Channel, Command
 from service.store.connections.urls import Address, RedisUrl
 
 LOOKUP_SECONDS = 0.5
-SILENT_MILLISECONDS = 2500
-"""Servers ping each other each second. One that has waited this long does not vouch, though it
-may take far longer to declare a failure."""
+PING_MILLISECONDS = 2500
+"""Servers ping each other every second. A primary that has not replied for this long counts as
+out of reach, though Redis may take far longer to declare it failed."""
 
 
 class Primary(NamedTuple):
+    """A primary as the Sentinels or the cluster describe it."""
+
     address: Address
     slots: list[range]
-    replicas: int
-    """That could be promoted in its place."""
+    replicas: int  # how many could be promoted in its place
 
 
-class Guides(ABC):
+class Discovery(ABC):
+    """Asks a changing list of servers, at first those of the URL, who the primaries are."""
+
     def __init__(self, url: RedisUrl) -> None:
         self._url = url
         self._addresses = list(url.addresses)
@@ -35,8 +39,8 @@ class Guides(ABC):
         """Raises Unavailable if nobody names them."""
 
     @abstractmethod
-    async def vouched_for(self, primaries: Sequence[Address]) -> set[Address]:
-        """Those of the primaries just named that a majority can hear, and so will not replace."""
+    async def reached_by_majority(self, primaries: Sequence[Address]) -> set[Address]:
+        """Which of the primaries just found a majority can reach, and so will not replace."""
 
     async def close(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self._channels.values()))
@@ -44,10 +48,8 @@ class Guides(ABC):
     async def _ask(self, address: Address, *commands: Command) -> list[Any]:
         """For each command its reply, or an Unavailable, or the server's refusal."""
         if address not in self._channels:
-            self._channels[address] = Channel(
-                lambda: self._url.connection(address, to_sentinel=bool(self._url.service)),
-                LOOKUP_SECONDS,
-            )
+            connect = partial(self._url.connection, address, to_sentinel=bool(self._url.service))
+            self._channels[address] = Channel(connect, LOOKUP_SECONDS)
         asking = map(self._channels[address].send, commands)
         replies = await asyncio.gather(*asking, return_exceptions=True)
         for reply in replies:
@@ -55,8 +57,7 @@ class Guides(ABC):
                 raise reply
         return replies
 
-    async def _keep(self, addresses: Sequence[Address]) -> None:
-        """Ask these from now on."""
+    async def _set_addresses(self, addresses: Sequence[Address]) -> None:
         self._addresses = list(dict.fromkeys(addresses))
         unused = [self._channels.pop(each) for each in self._channels.keys() - self._addresses]
         await asyncio.gather(*(channel.close() for channel in unused))

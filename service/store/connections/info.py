@@ -1,20 +1,21 @@
-"""What a server says of itself in `INFO`. Hosted ones leave fields out, so none is relied on."""
+"""Parses the reply to `INFO`."""
 
 from typing import NamedTuple
 
-INFO = ("INFO",)
-"""Without sections, since some hosted servers take only one."""
-
+INFO = ("INFO",)  # names no sections, since some hosted servers take only one
 _LAG_SECONDS = 5
 
 
 class Replica(NamedTuple):
+    """A replica as its primary lists it."""
+
     in_step: bool
-    offset: int | None
-    """How much of the primary's writes it has confirmed; None if that is hidden."""
+    offset: int | None  # how many bytes of the primary's writes it has; None if that is hidden
 
 
 class Info(dict[str, str]):
+    """A server's `INFO` fields. Hosted servers leave some out, so every field is optional."""
+
     def __init__(self, text: bytes) -> None:
         lines = (line.partition(":") for line in text.decode(errors="replace").splitlines())
         super().__init__({name: value for name, _, value in lines if value})
@@ -24,12 +25,8 @@ class Info(dict[str, str]):
 
     @property
     def server(self) -> str:
-        """Differs between servers, and between runs of one."""
+        """An id that differs between servers, and changes when one restarts."""
         return self.get("run_id", "")
-
-    @property
-    def is_sentinel(self) -> bool:
-        return "sentinel_masters" in self
 
     @property
     def is_replica(self) -> bool:
@@ -37,7 +34,7 @@ class Info(dict[str, str]):
 
     @property
     def used_memory(self) -> int | None:
-        """As it is held against `maxmemory`."""
+        """The bytes that count towards `maxmemory`."""
         used = self.number("used_memory")
         return used and used - (self.number("mem_not_counted_for_evict") or 0)
 

@@ -6,14 +6,15 @@ import time
 from service.store.connections.conditions import Condition, Conditions
 from service.store.connections.info import Info
 
-_EASED, _CROWDED, _FULL = 0.75, 0.8, 0.9
-"""Shares of the limit. Closed log goes above the second, and new decisions stop above the third.
-Dropping the log holds memory at the second, so only the first says that the shortage is over."""
-_MEMORY_SECONDS = 60.0
-"""How long an eviction, or a limit that was found by running into it, is remembered."""
+_FULL = 0.9  # above this share of the limit, new decisions stop
+_NEARLY_FULL = 0.8  # above this, closed decisions are dropped from the log
+_RECOVERED = 0.75  # dropping the log holds memory at 0.8, so only a lower share ends the warning
+_REMEMBERED_SECONDS = 60.0  # for an eviction, and for a limit that was found by reaching it
 
 
 class Memory:
+    """A primary's use of its memory limit, and the conditions that follow from it."""
+
     def __init__(self, given_limit: int | None) -> None:
         """`given_limit` is for a server that states none."""
         self.share = 0.0
@@ -26,10 +27,10 @@ class Memory:
 
     @property
     def nearly_full(self) -> bool:
-        return self.share > _CROWDED
+        return self.share > _NEARLY_FULL
 
     def ran_out(self) -> None:
-        """Just after `read`, Redis refused a write for lack of memory. So that was its limit."""
+        """Redis refused a write just after `read`, so the memory then in use is its limit."""
         if not self._stated:
             self._found_limit, self._found_at = self._used, time.monotonic()
 
@@ -38,7 +39,7 @@ class Memory:
         stated = self._stated = info.number("maxmemory") or self._given_limit
         if stated:
             self._found_at = -math.inf
-        limit = stated or (self._found_limit if now - self._found_at < _MEMORY_SECONDS else 0)
+        limit = stated or (self._found_limit if now - self._found_at < _REMEMBERED_SECONDS else 0)
         self._used = used or 0
         self.share = self._used / limit if limit else 0.0
         evicted = info.number("evicted_keys")
@@ -46,16 +47,17 @@ class Memory:
             self._evicted_at = now
         self._evicted = evicted
 
-        was_crowded = Condition.MEMORY_CROWDED in self.conditions
+        warn_above = _RECOVERED if Condition.MEMORY_CROWDED in self.conditions else _NEARLY_FULL
         usage = f"{self._used:,} of {limit:,} bytes are in use"
-        holding = {
-            Condition.MEMORY_CROWDED: self.share > (_EASED if was_crowded else _CROWDED) and usage,
-            # A limit that was found may have been raised since, so it stops no decision.
-            Condition.MEMORY_FULL: stated and self.share > _FULL and usage,
-            Condition.MEMORY_UNMEASURED: used is None and "INFO has no used_memory",
-            Condition.MEMORY_UNKNOWN: used
-            and not (stated or "maxmemory" in info)
-            and "INFO has no maxmemory",
-            Condition.EVICTING: now - self._evicted_at < _MEMORY_SECONDS and f"{evicted} so far",
-        }
-        self.conditions = {each: str(cause) for each, cause in holding.items() if cause}
+        self.conditions = {}
+        if self.share > warn_above:
+            self.conditions[Condition.MEMORY_CROWDED] = usage
+        # A limit that was only found may have been raised since, so it stops no decision.
+        if stated and self.share > _FULL:
+            self.conditions[Condition.MEMORY_FULL] = usage
+        if used is None:
+            self.conditions[Condition.MEMORY_UNMEASURED] = "INFO has no used_memory"
+        if used and not (stated or "maxmemory" in info):
+            self.conditions[Condition.MEMORY_UNKNOWN] = "INFO has no maxmemory"
+        if now - self._evicted_at < _REMEMBERED_SECONDS:
+            self.conditions[Condition.EVICTING] = f"{evicted} so far"

@@ -1,8 +1,9 @@
-"""One Redis primary, and what is known of its health, memory and replicas."""
+"""One Redis primary."""
 
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ResponseError
@@ -20,10 +21,10 @@ from service.store.format.keys import REGISTRY
 _URGENT_SECONDS = 1.5
 _BULK_SECONDS = 10.0
 _REFUSED_SECONDS = 2.0
-"""How long the refusal of one command is reported, since no probe can tell when it is over."""
+"""How long a refused command is reported. No probe can tell when its cause has gone."""
 _WRITE_PROBE = "#!lua\nreturn 1"
-"""Redis refuses a script that may write for every reason that it would refuse a write."""
-_REFUSALS = {
+"""Writes nothing, but Redis refuses it for every reason that it would refuse a write."""
+_WRITE_REFUSALS = {
     "OOM": Condition.OUT_OF_MEMORY,
     "MISCONF": Condition.DISK_FULL,
     "READONLY": Condition.DEMOTED,
@@ -33,10 +34,12 @@ _REFUSALS = {
     "BUSY": Condition.WRITES_REFUSED,
     "NOPERM": Condition.WRITES_REFUSED,
 }
-"""By error code: those that hold for every write, not only for the command that got them."""
+"""The error codes that every write would get, and not only the command that did."""
 
 
 class Node:
+    """The channels to one primary, and what is known of its health, memory and replicas."""
+
     def __init__(
         self,
         url: RedisUrl,
@@ -45,35 +48,26 @@ class Node:
         memory_limit: int | None,
         on_change: Callable[["Node"], None],
     ) -> None:
-        self.name, self.key = url.name_of(address), REGISTRY
-        """`key` is any that this server holds the slot of."""
-        self.up = True
-        """Whether it answers."""
-        self.decisions_blocked_by: Condition | None = None
-        """Why new decisions cannot be stored, though it answers."""
-        self.replaced = 0.0
-        """When its address was last found to lead to another primary, on the monotonic clock."""
+        self.name = url.name_of(address)
+        self.key = REGISTRY  # any key whose slot this server holds
+        self.up = True  # whether it answers
+        self.decisions_blocked_by: Condition | None = None  # why it stores none, though it answers
+        self.replaced_at = 0.0  # the monotonic time when its address last led to a new primary
         self.memory = Memory(memory_limit)
         self.replicas = Replicas(wait_replicas, self.describe)
-
-        def connect() -> AbstractConnection:
-            return url.connection(address)
-
-        self.urgent = Channel(
-            connect, _URGENT_SECONDS, self._greet, self.replicas, self._set_health
-        )
-        """For the commits that callers wait on."""
-        self.bulk = Channel(connect, _BULK_SECONDS, self._greet, self.replicas)
-        """For slow commands, which must not hold those up."""
-        self.snapshots = Channel(connect, _BULK_SECONDS, self._greet, self.replicas)
-        """For large states, which must hold up neither."""
+        # Three channels, so that slow commands never delay the commits that callers wait for,
+        # and large snapshots delay neither.
+        connect = partial(url.connection, address)
+        channel = partial(Channel, connect, identify=self._identify, replicas=self.replicas)
+        self.urgent = channel(_URGENT_SECONDS, on_health=self._set_health)
+        self.bulk, self.snapshots = channel(_BULK_SECONDS), channel(_BULK_SECONDS)
+        self.channels = self.urgent, self.bulk, self.snapshots
+        # One small and one large experiment load at a time, which bounds memory and round trips.
         self.load_lock, self.large_load_lock = PriorityLock(), PriorityLock()
-        """One of each is read at a time, so that memory and each round trip are bounded."""
-        self._channels = self.urgent, self.bulk, self.snapshots
         self._is_private, self._on_change = url.is_private, on_change
         self._refusal: Conditions = {}
         self._command_refusal, self._reported_until = "", 0.0
-        self._server, self._heard = "", 0.0
+        self._server, self._last_info_at = "", 0.0
 
     @property
     def demoted(self) -> bool:
@@ -82,23 +76,21 @@ class Node:
     @property
     def conditions(self) -> Conditions:
         if not self.up:
-            return self.memory.conditions | {
-                Condition.UNREACHABLE: self.urgent.failure or "no reply for 0.2 s"
-            }
-        replicas = self.replicas.conditions if self._heard and not self.demoted else {}
-        lately = time.monotonic() < self._reported_until
-        command = {Condition.COMMAND_REFUSED: self._command_refusal} if lately else {}
+            cause = self.urgent.failure or "no reply for 0.2 s"
+            return self.memory.conditions | {Condition.UNREACHABLE: cause}
+        replicas = self.replicas.conditions if self._last_info_at and not self.demoted else {}
+        is_recent = time.monotonic() < self._reported_until
+        command = {Condition.COMMAND_REFUSED: self._command_refusal} if is_recent else {}
         return self.memory.conditions | self._refusal | replicas | command
 
-    @property
-    def servers(self) -> set[str]:
-        """Those that its connections lead to. Behind one address there may be several."""
-        return {server for channel in self._channels for server in channel.servers}
-
     async def describe(self) -> Info:
-        return Info(await self.urgent.send(INFO))
+        try:
+            return Info(await self.urgent.send(INFO))
+        except ResponseError as error:
+            raise UnsupportedStore(f"Redis refused to describe itself: {error}") from None
 
     async def inspect(self) -> None:
+        """Updates the conditions from INFO and from a trial write."""
         asking = self.urgent.send(INFO), self.urgent.send(("EVAL", _WRITE_PROBE, 1, self.key))
         text, verdict = await asyncio.gather(*asking, return_exceptions=True)
         # A server that is busy refuses both.
@@ -112,17 +104,17 @@ class Node:
         if refusal is None:
             self._set_refusal({})
         elif refusal is Condition.OUT_OF_MEMORY:
-            # Only here is the use of memory known as of the refusal itself.
+            # INFO came in the same round trip, so it shows the memory in use at the refusal.
             self.memory.ran_out()
 
     def note_write_refusal(self, error: ResponseError) -> Condition | None:
         """Notes a refusal, if it is one that every write would get."""
         code = str(error.status_code)
-        if (condition := _REFUSALS.get(code)) is None:
+        if (condition := _WRITE_REFUSALS.get(code)) is None:
             return None
         cause = f"{code} {str(error).removeprefix(code).strip()}"
         if code == "NOREPLICAS" and self._is_private:
-            # That is how a private Redis is kept from writing to a full disk.
+            # The master process makes its private Redis answer this while the disk is full.
             condition, cause = Condition.DISK_FULL, "no space is left in the data folder"
         self._set_refusal({condition: cause})
         return condition
@@ -133,37 +125,28 @@ class Node:
         self._reported_until = time.monotonic() + _REFUSED_SECONDS
         self._on_change(self)
 
-    def leave_all_but(self, server: str | None) -> None:
-        """Connect again, as the address now leads to this server."""
-        for channel in self._channels:
-            channel.leave_all_but(server)
-
-    def give_up(self) -> None:
-        for channel in self._channels:
-            channel.give_up()
-
     async def close(self) -> None:
         await self.replicas.close()
-        for channel in self._channels:
+        for channel in self.channels:
             await channel.close()
 
-    async def _greet(self, connection: AbstractConnection) -> str:
-        """No write may be acknowledged before the replicas are known."""
+    async def _identify(self, connection: AbstractConnection) -> str:
+        """Runs first on each connection, so that the replicas are known before any write."""
         await connection.send_command(*INFO)
         self._read(info := Info(await connection.read_response()))
         return info.server
 
     def _read(self, info: Info) -> None:
-        if info.is_sentinel:
+        if "sentinel_masters" in info:
             raise UnsupportedStore(
                 "This server is a Sentinel, which holds no data; use redis+sentinel://host/service."
             )
         now, uptime = time.monotonic(), info.number("uptime_in_seconds") or 0
-        # One that was running while the last one answered is not that one restarted.
-        another = info.server != self._server and uptime > now - self._heard + 1
+        # A new id means a restart, unless this server was already running at the last INFO.
+        another = info.server != self._server and uptime > now - self._last_info_at + 1
         if another and self._server and not info.is_replica:
-            self.replaced = now
-        self._server, self._heard = info.server, now
+            self.replaced_at = now
+        self._server, self._last_info_at = info.server, now
         self.memory.read(info)
         if info.is_replica:
             return self._set_refusal({Condition.DEMOTED: "its role is replica"})
@@ -179,7 +162,7 @@ class Node:
     def _set_health(self, up: bool) -> None:
         was_up, self.up = self.up, up
         if was_up and not up:
-            # It may be only one connection that broke, which is found out at once.
+            # Perhaps only the connection broke. Sending a command finds that out at once.
             self.urgent.send(INFO).cancel()
         if not (up and was_up):
             self._on_change(self)

@@ -1,4 +1,4 @@
-"""A lock that goes to the waiter with the lowest rank, as the ranks are when it is released."""
+"""Lets the experiments that requests wait for be loaded first."""
 
 import asyncio
 import time
@@ -9,6 +9,8 @@ Rank = Callable[[], tuple[int, ...]]
 
 
 class PriorityLock:
+    """A lock that goes to the waiter with the lowest rank. Ranks are computed at each release."""
+
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Future[None], Rank] = {}
         self._busy_since: float | None = None

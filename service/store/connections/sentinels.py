@@ -1,4 +1,4 @@
-"""Asks the Sentinels which server is the primary, and whether they can hear it."""
+"""Finds the primary through Redis Sentinel."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,62 +7,59 @@ from typing import NamedTuple
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from service.domain.errors import Unavailable
-from service.store.connections.discovery import SILENT_MILLISECONDS, Guides, Primary
-from service.store.connections.urls import Address, RedisUrl
+from service.store.connections.discovery import PING_MILLISECONDS, Discovery, Primary
+from service.store.connections.urls import Address
 
 
-class _Opinion(NamedTuple):
-    """One Sentinel's."""
+class _Report(NamedTuple):
+    """What one Sentinel says about the primary."""
 
-    sentinel: str | Address
-    """Its id, since it may have several addresses; or the address, if it may not be asked."""
+    sentinel: str | Address  # its id, since it may have several addresses; else its address
     primary: Address
-    epoch: int
-    """Of the failover that it last heard of."""
-    hears: bool
+    epoch: int  # of the last failover that it knows of
+    reaches_primary: bool
     replicas: int
     sentinels: int
     quorum: int
     peers: dict[str, Address]
 
 
-class Sentinels(Guides):
-    def __init__(self, url: RedisUrl) -> None:
-        super().__init__(url)
-        self._vouched: set[Address] = set()
+class SentinelDiscovery(Discovery):
+    """Asks the Sentinels which server is the primary, and whether they can reach it."""
+
+    _has_majority = False
 
     async def primaries(self) -> list[Primary]:
-        """All are asked, since one that is cut off goes on naming the old primary."""
-        answers = await asyncio.gather(*map(self._opinion_of, self._addresses))
-        opinions = {each.sentinel: each for each in answers if isinstance(each, _Opinion)}
-        if not opinions:
+        """Asks every Sentinel, since a partitioned one goes on naming the old primary."""
+        answers = await asyncio.gather(*map(self._report_of, self._addresses))
+        reports = {each.sentinel: each for each in answers if isinstance(each, _Report)}.values()
+        if not reports:
             raise Unavailable(f"No Sentinel names the primary. {answers[0]}")
-        _, primary = max((each.epoch, each.primary) for each in opinions.values())
-        agreeing = [each for each in opinions.values() if each.primary == primary]
-        hearing = sum(each.hears for each in agreeing)
-        everyone = max(len(self._url.addresses), *(each.sentinels for each in opinions.values()))
+        _, primary = max((each.epoch, each.primary) for each in reports)
+        agreeing = [each for each in reports if each.primary == primary]
+        reaching = sum(each.reaches_primary for each in agreeing)
+        total = max(len(self._url.addresses), *(each.sentinels for each in reports))
         # A quorum may be less than a majority, and is enough to start a failover.
-        safe = 2 * hearing > everyone and len(agreeing) - hearing < agreeing[0].quorum
-        self._vouched = {primary} if safe else set()
+        self._has_majority = 2 * reaching > total and len(agreeing) - reaching < agreeing[0].quorum
 
-        # The URL need not list them all, but a majority is one of all.
-        peers = {id_: at for each in opinions.values() for id_, at in each.peers.items()}
+        # The majority is of all Sentinels, so those that the URL omits are asked from now on too.
+        peers = {id_: at for each in reports for id_, at in each.peers.items()}
         for address, answer in zip(self._addresses, answers, strict=True):
-            if isinstance(answer, _Opinion):
+            if isinstance(answer, _Report):
                 peers.pop(str(answer.sentinel), None)
                 if address not in self._url.addresses:
                     peers[str(answer.sentinel)] = address
-        await self._keep([*self._url.addresses, *peers.values()])
+        await self._set_addresses([*self._url.addresses, *peers.values()])
         replicas = max(each.replicas for each in agreeing)
         return [Primary(primary, [range(REDIS_CLUSTER_HASH_SLOTS)], replicas)]
 
-    async def vouched_for(self, primaries: Sequence[Address]) -> set[Address]:
-        return self._vouched
+    async def reached_by_majority(self, primaries: Sequence[Address]) -> set[Address]:
+        return set(primaries) if self._has_majority else set()
 
-    async def _opinion_of(self, sentinel: Address) -> _Opinion | Exception:
+    async def _report_of(self, sentinel: Address) -> _Report | Exception:
         service = self._url.service
         assert service is not None
-        # During a failover, only the second names the new primary.
+        # During a failover, only GET-MASTER-ADDR-BY-NAME names the new primary.
         state, named, id_, peers = await self._ask(
             sentinel,
             ("SENTINEL", "MASTER", service),
@@ -73,19 +70,19 @@ class Sentinels(Guides):
         for reply in (state, named):
             if isinstance(reply, Exception):
                 return reply
-        # Without the right to the last two, only the Sentinels of the URL count.
+        # Without the right to MYID and SENTINELS, only the Sentinels in the URL count.
         if isinstance(id_, Exception) or isinstance(peers, Exception):
             peers = []
-        fields = _fields(state)
-        return _Opinion(
+        (host, port), fields = named, _fields(state)
+        return _Report(
             sentinel if isinstance(id_, Exception) else id_.decode(),
-            (named[0].decode(), int(named[1])),
+            Address(host.decode(), int(port)),
             int(fields["config-epoch"]),
-            fields["flags"] == "master" and int(fields["last-ok-ping-reply"]) < SILENT_MILLISECONDS,
+            fields["flags"] == "master" and int(fields["last-ok-ping-reply"]) < PING_MILLISECONDS,
             int(fields["num-slaves"]),
             int(fields["num-other-sentinels"]) + 1,
             int(fields["quorum"]),
-            {peer["runid"]: (peer["ip"], int(peer["port"])) for peer in map(_fields, peers)},
+            {peer["runid"]: Address(peer["ip"], int(peer["port"])) for peer in map(_fields, peers)},
         )
 
 

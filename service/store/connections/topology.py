@@ -1,4 +1,4 @@
-"""Which primary holds a key: the one server, the one that Sentinel names, or a cluster's shard."""
+"""Routes keys to Redis primaries."""
 
 import asyncio
 import math
@@ -9,106 +9,108 @@ from contextlib import suppress
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 from redis.exceptions import ResponseError
 
-from service.domain.errors import Unavailable, UnsupportedStore
+from service.domain.errors import Unavailable
 from service.store.connections.channel import Channel
-from service.store.connections.cluster import Cluster
+from service.store.connections.cluster import ClusterDiscovery
 from service.store.connections.conditions import Condition, Conditions
-from service.store.connections.discovery import LOOKUP_SECONDS, Guides, Primary
+from service.store.connections.discovery import LOOKUP_SECONDS, Discovery, Primary
 from service.store.connections.info import INFO, Info
 from service.store.connections.node import Node
 from service.store.connections.replicas import PAUSE_SECONDS
-from service.store.connections.sentinels import Sentinels
+from service.store.connections.sentinels import SentinelDiscovery
 from service.store.connections.urls import Address, RedisUrl
 from service.store.format.keys import key_among
 
-_CALM_SECONDS, _ALERT_SECONDS = 5.0, 0.1
-"""The least time between new connections that find out where a lone address leads."""
+_PROBE_SECONDS = 5.0  # between new connections that check where a single address leads
+_SUSPECT_PROBE_SECONDS = 0.1  # the same, while there are signs of a failover
 
 
 class Topology:
+    """Knows which primary holds each hash slot, and follows failovers and resharding.
+
+    The URL names a single server, the Sentinels that watch one, or the nodes of a cluster.
+    """
+
     def __init__(
         self, url: str, wait_replicas: int | None = None, memory_limit: int | None = None
     ) -> None:
         """`memory_limit` is that of each primary, where Redis states none."""
         self.on_failure: Callable[[Node], None] = lambda node: None
-        self.on_change: Callable[[], None] = lambda: None
-        """Called when any condition may have begun or ended."""
-        self.conditions: Conditions = {}
-        """Besides those of its nodes."""
+        self.on_change: Callable[[], None] = lambda: None  # a condition may have begun or ended
+        self.conditions: Conditions = {}  # those that belong to no one node
         self._url, self._wait_replicas = RedisUrl(url), wait_replicas
         self._memory_limit = memory_limit
-        self._guides: Guides | None = Sentinels(self._url) if self._url.service else None
-        self._known: dict[Address, Node] = {}
-        self._retired: dict[Node, float] = {}
-        """Former primaries. A guide that lags may name one again, so they are kept a while."""
+        self._discovery: Discovery | None = None
+        if self._url.service:
+            self._discovery = SentinelDiscovery(self._url)
+        self._known: dict[Address, Node] = {}  # the primaries, present and former
+        self._retired_at: dict[Node, float] = {}
         first = self._url.addresses[0]
-        self.nodes = [self._node_at(first)]
-        """The primaries."""
+        self.nodes = [self._node_at(first)]  # the present primaries
         self._owners = self.nodes * REDIS_CLUSTER_HASH_SLOTS
         self._primaries: list[Primary] = []
-        self._scout = Channel(lambda: self._url.connection(first), LOOKUP_SECONDS)
-        self._scouted = -math.inf
+        self._probe = Channel(lambda: self._url.connection(first), LOOKUP_SECONDS)
+        self._probed_at = -math.inf
         self._refreshing: asyncio.Task[None] | None = None
 
     def node_for(self, slot: int) -> Node:
         return self._owners[slot]
 
     async def discover(self) -> None:
-        if self._guides is None and (len(self._url.addresses) > 1 or await self._is_cluster()):
-            self._guides = Cluster(self._url)
-        if self._guides:
+        """Finds out whether the URL leads to a cluster, and who the primaries are."""
+        if self._discovery is None and (
+            len(self._url.addresses) > 1
+            or (await self.nodes[0].describe()).get("cluster_enabled") == "1"
+        ):
+            self._discovery = ClusterDiscovery(self._url)
+        if self._discovery:
             await self.refresh()
 
     async def refresh(self) -> None:
-        """Ask who the primaries are now. Callers at the same time share one question."""
+        """Looks up the present primaries. Concurrent callers share one lookup."""
         if self._refreshing is None or self._refreshing.done():
-            asking = self._ask(self._guides) if self._guides else self._follow_address()
-            self._refreshing = asyncio.create_task(asking)
-            # Every caller may have stopped waiting by the time that it fails.
+            lookup = self._look_up(self._discovery) if self._discovery else self._follow_address()
+            self._refreshing = asyncio.create_task(lookup)
+            # Retrieves the exception, since every caller may have stopped waiting by then.
             self._refreshing.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.shield(self._refreshing)
 
     async def close(self) -> None:
         if self._refreshing:
             self._refreshing.cancel()
-        open_ = [*self._known.values(), self._scout, self._guides]
+        open_ = [*self._known.values(), self._probe, self._discovery]
         await asyncio.gather(*(each.close() for each in open_ if each))
 
-    async def _is_cluster(self) -> bool:
-        try:
-            return (await self.nodes[0].describe()).get("cluster_enabled") == "1"
-        except ResponseError as error:
-            raise UnsupportedStore(f"Redis refused to describe itself: {error}") from None
-
     async def _follow_address(self) -> None:
-        """A name or a proxy may be moved to a new primary, while open connections stay behind."""
+        """A DNS name or a proxy may move to a new primary while open connections stay behind."""
         (node,), now = self.nodes, time.monotonic()
-        uneasy = node.demoted or Condition.REPLICA_MISSING in node.conditions
-        pause = _ALERT_SECONDS if uneasy or len(node.servers) > 1 else _CALM_SECONDS
-        if now - self._scouted < pause:
+        servers = {server for channel in node.channels for server in channel.servers}
+        suspect = node.demoted or Condition.REPLICA_MISSING in node.conditions or len(servers) > 1
+        if now - self._probed_at < (_SUSPECT_PROBE_SECONDS if suspect else _PROBE_SECONDS):
             return
-        self._scouted = now
-        self._scout.leave_all_but(None)
+        self._probed_at = now
+        self._probe.keep_only(None)
         with suppress(ResponseError):
-            info = Info(await self._scout.send(INFO))
+            info = Info(await self._probe.send(INFO))
             if not info.is_replica:
-                node.leave_all_but(None if node.demoted else info.server)
+                for channel in node.channels:
+                    channel.keep_only(None if node.demoted else info.server)
 
-    async def _ask(self, guides: Guides) -> None:
-        asked, vouched = time.monotonic(), set[Address]()
+    async def _look_up(self, discovery: Discovery) -> None:
+        asked_at, reached = time.monotonic(), set[Address]()
         try:
-            self._adopt(await guides.primaries())
+            self._adopt(await discovery.primaries())
             self.conditions = {}
             addresses = (primary.address for primary in self._primaries)
-            if short := [each for each in addresses if self._known[each].replicas.need_vouching]:
-                vouched = await guides.vouched_for(short)
+            if lacking := [each for each in addresses if self._known[each].replicas.need_majority]:
+                reached = await discovery.reached_by_majority(lacking)
         except Unavailable as error:
             self.conditions = {Condition.PRIMARY_UNKNOWN: str(error)}
             raise
         finally:
             for address, node in self._known.items():
-                node.replicas.vouch(asked if address in vouched else None)
-        await self._retire()
+                node.replicas.note_majority(asked_at if address in reached else None)
+        await self._close_former_primaries()
 
     def _adopt(self, primaries: list[Primary]) -> None:
         if primaries == self._primaries:
@@ -123,16 +125,13 @@ class Topology:
             if not node.up:
                 self._changed(node)
 
-    async def _retire(self) -> None:
+    async def _close_former_primaries(self) -> None:
+        """Waits a while first, since a Sentinel or a node that lags may name one again."""
         now = time.monotonic()
-        former = (node for node in self._known.values() if node not in self.nodes)
-        self._retired = {node: self._retired.get(node, now) for node in former}
-        unused = [
-            self._known.pop(address)
-            for address, node in list(self._known.items())
-            if now - self._retired.get(node, now) > PAUSE_SECONDS
-        ]
-        await asyncio.gather(*(each.close() for each in unused))
+        former = {node: address for address, node in self._known.items() if node not in self.nodes}
+        self._retired_at = {node: self._retired_at.get(node, now) for node in former}
+        due = [former[node] for node, at in self._retired_at.items() if now - at > PAUSE_SECONDS]
+        await asyncio.gather(*[self._known.pop(address).close() for address in due])
 
     def _node_at(self, address: Address) -> Node:
         if address not in self._known:
@@ -147,5 +146,6 @@ class Topology:
                 self.on_failure(node)
             self.on_change()
         elif not node.up:
-            # What still waits on it holds up work for the primary that replaced it.
-            node.give_up()
+            # Commands that wait for a former primary would hold up work for the new one.
+            for channel in node.channels:
+                channel.give_up()

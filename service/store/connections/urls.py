@@ -1,8 +1,8 @@
-"""What a Redis URL says: whom to ask first, and how to connect."""
+"""Parses Redis URLs, and makes connections with their options."""
 
 import ssl
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from redis.asyncio import Connection, SSLConnection
@@ -13,22 +13,27 @@ from redis.exceptions import RedisError
 
 from service.domain.errors import UnsupportedStore
 
-Address = tuple[str, int]
-
 _REDIS_PORT, _SENTINEL_PORT = 6379, 26379
 _CONNECT_SECONDS = 1.0
 _WRONG_NAME = (62, 64)
-"""OpenSSL's codes for a trusted certificate that is for another host name, or IP address."""
+"""OpenSSL's codes for a trusted certificate that is for another host name or IP address."""
+PRIVATE = "#private"  # ends the URL of a Redis that the service runs itself
 
-PRIVATE = "#private"
-"""Ends the URL of a Redis that the service runs itself."""
+
+class Address(NamedTuple):
+    """Where a Redis server or a Sentinel listens."""
+
+    host: str
+    port: int
 
 
 class _TlsConnection(SSLConnection):
-    """Sentinels and clusters name servers by IP address, which their certificates seldom hold."""
+    """Accepts a certificate for any of `names`.
+
+    Sentinels and clusters name servers by IP address, which their certificates seldom hold.
+    """
 
     def __init__(self, names: Callable[[], list[str]], **options: Any) -> None:
-        """The certificate must hold one of `names`."""
         super().__init__(**options)
         self._names, self._name = names, self.host
 
@@ -47,11 +52,12 @@ class _TlsConnection(SSLConnection):
 
 
 class RedisUrl:
+    """A redis-py URL that may also list several hosts, or name Sentinels (`redis+sentinel://`)."""
+
     def __init__(self, url: str) -> None:
-        self.service: str | None = None
-        """The name that Sentinel knows the primary by, if the addresses are Sentinels'."""
+        self.service: str | None = None  # the Sentinels' name for the primary
         self.is_private = url.endswith(PRIVATE)
-        self._hostnames: dict[Address, list[str]] = {}
+        self.hostnames: dict[Address, str] = {}  # learned from cluster nodes that are trusted
         try:
             self.addresses, self._options = self._parse(url)
             self._sentinel_options = {"db": 0} | {
@@ -68,7 +74,7 @@ class RedisUrl:
             options |= self._sentinel_options
         if "path" not in options:
             options["host"], options["port"] = address
-        # A round has its own deadline, and redis-py's retries could run a script twice.
+        # `Channel` has its own timeout, and redis-py's retries could run a script twice.
         options |= {"socket_timeout": None, "retry": Retry(NoBackoff(), 0), "protocol": 2}
         kind = options.pop("connection_class", Connection)
         if kind is SSLConnection:
@@ -77,16 +83,12 @@ class RedisUrl:
         return connection
 
     def name_of(self, address: Address) -> str:
-        """For the log."""
-        return str(self._options.get("path") or "{}:{}".format(*address))
-
-    def also_named(self, address: Address, hostname: str) -> None:
-        """As a server that is already trusted has said."""
-        self._hostnames[address] = [hostname]
+        """How the log names the server."""
+        return str(self._options.get("path") or f"{address.host}:{address.port}")
 
     def _names_of(self, address: Address) -> list[str]:
-        given = [host for host, _ in self.addresses]
-        return [address[0], *self._hostnames.get(address, ()), *given]
+        given = [each.host for each in self.addresses]
+        return [address.host, self.hostnames.get(address, address.host), *given]
 
     def _parse(self, url: str) -> tuple[list[Address], dict[str, Any]]:
         parts = urlsplit(url)
@@ -99,7 +101,7 @@ class RedisUrl:
             path, port = f"/{database}", _SENTINEL_PORT
         listed = [urlsplit(f"//{host}") for host in hosts.split(",")]
         try:
-            addresses = [(each.hostname or "localhost", each.port or port) for each in listed]
+            addresses = [Address(at.hostname or "localhost", at.port or port) for at in listed]
         except ValueError:
             # Python's own message would quote what may be part of a password.
             raise ValueError("a port is not a number; percent-encode any password") from None

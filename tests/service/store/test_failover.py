@@ -64,7 +64,7 @@ def test_a_worker_leaves_a_demoted_server_once_its_address_leads_elsewhere(
 def test_an_address_is_followed_though_the_old_server_is_never_demoted(
     start_redis, cleanup, monkeypatch
 ):
-    monkeypatch.setattr(topology, "_CALM_SECONDS", 0)
+    monkeypatch.setattr(topology, "_PROBE_SECONDS", 0)
     old, new = start_redis(), start_redis()
     proxy = cleanup.enter_context(Proxy(old.port))
 
@@ -78,7 +78,7 @@ def test_an_address_is_followed_though_the_old_server_is_never_demoted(
     assert old.client.get("n") == new.client.get("n") == b"2"
 
 
-def test_a_primary_is_trusted_alone_only_while_most_sentinels_hear_it(
+def test_a_primary_is_trusted_alone_only_while_most_sentinels_reach_it(
     cleanup, redis_on_path, start_redis, no_pause
 ):
     """The URL names one Sentinel of three. They would take a minute to declare a failure."""
@@ -111,7 +111,7 @@ def test_a_primary_is_trusted_alone_only_while_most_sentinels_hear_it(
     on_topology(url, work)
 
 
-def test_a_shard_is_trusted_alone_only_while_most_primaries_vouch_for_it(
+def test_a_shard_is_trusted_alone_only_while_most_primaries_reach_it(
     cleanup, redis_on_path, start_redis, no_pause
 ):
     nodes = cleanup.enter_context(cluster(redis_on_path, replicas=1)).nodes
