@@ -1,4 +1,4 @@
-"""The service's settings. Each is also `MANYARMS_<NAME>` in the environment."""
+"""The service's settings."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,15 +10,17 @@ from service import defaults
 
 
 def _split(keys: object) -> object:
-    return (
-        [key.strip() for key in keys.split(",") if key.strip()] if isinstance(keys, str) else keys
-    )
+    if not isinstance(keys, str):
+        return keys
+    return [key.strip() for key in keys.split(",") if key.strip()]
 
 
 Keys = Annotated[list[str], NoDecode, BeforeValidator(_split), Field(repr=False)]
 
 
 class Settings(BaseSettings):
+    """Each setting is also read from `MANYARMS_<NAME>` in the environment."""
+
     model_config = SettingsConfigDict(
         env_prefix="MANYARMS_", env_ignore_empty=True, hide_input_in_errors=True
     )
@@ -29,16 +31,13 @@ class Settings(BaseSettings):
     redis_url: str | None = Field(None, repr=False)
     data_dir: Path | None = None
     redis_memory: ByteSize | None = Field(None, ge=2**24)
-    """The private Redis's memory limit, by default half of the machine's or container's; or that
-    of each primary of another Redis, if it states none."""
+    """The limit of the private Redis (by default half the memory), or of one that states none."""
     log_level: Literal["debug", "info", "warning", "error"] = defaults.LOG_LEVEL
     api_keys: Keys = []
     read_keys: Keys = []
     admin_keys: Keys = []
-    allow_unsafe_redis: bool = False
-    """Start even on a Redis that evicts keys or does not persist."""
-    allow_no_aof: bool = False
-    """Start on one with no append-only file, but still not on one that evicts keys."""
+    allow_unsafe_redis: bool = False  # start even if Redis evicts keys or does not persist
+    allow_no_aof: bool = False  # start without an append-only file, but not if Redis evicts keys
     wait_replicas: int | None = Field(None, ge=0)
     """How many replicas must have a reward before it is acknowledged; by default all in step."""
 

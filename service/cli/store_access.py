@@ -56,9 +56,9 @@ def with_store(
 
 def _check_folder(settings: "Settings", create: bool) -> None:
     """A restore into the wrong folder would succeed, so the folder is named, and never guessed."""
-    from service.process.private_redis import data_folder
+    from service.process.data_folder import DataFolder
 
-    folder = data_folder(settings)
+    folder = DataFolder(settings).path
     if settings.data_dir is None and _FOLDER_OF_MAKE_RUN.is_dir():
         raise click.UsageError(
             f"Pass --data-dir {_FOLDER_OF_MAKE_RUN} for the data of `make run`, "

@@ -1,9 +1,4 @@
-"""The service's address, and the sockets on which workers accept its connections.
-
-On one shared socket, whichever worker wakes first takes a whole burst of connections and keeps
-them. So on Linux each worker has its own (SO_REUSEPORT) and the kernel spreads connections over
-those that listen. A worker listens only once it has started, and stops when it dies.
-"""
+"""The service's port."""
 
 import errno
 import ipaddress
@@ -16,11 +11,17 @@ from service.process import StartError
 from service.settings import Settings
 
 _SOCKET_PER_WORKER = sys.platform == "linux"
-_RELEASE_SECONDS = 1.0
-"""The workers of a master that was just killed hold its port for a moment."""
+_RELEASE_SECONDS = 1.0  # the workers of a master that was just killed hold its port for a moment
 
 
 class Listener:
+    """Reserves the service's address, and makes the sockets on which workers accept connections.
+
+    On one shared socket, the first worker to wake takes a whole burst of connections and keeps
+    them. So on Linux each worker has its own (SO_REUSEPORT), and the kernel spreads connections
+    over the workers that are listening.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._family, host = _resolve(settings.host)
         address = ipaddress.ip_address(host)
@@ -32,10 +33,10 @@ class Listener:
             )
         self._address = (host, settings.port)
         self._held = ExitStack()
-        self._reserve_patiently()
+        self._reserve_with_retries()
         if address.is_unspecified:
             host = "::1" if address.version == 6 else "127.0.0.1"
-        self.port = self._address[1]
+        _, self.port = self._address
         self.url = f"http://{f'[{host}]' if address.version == 6 else host}:{self.port}"
 
     def socket_for_worker(self) -> socket.socket:
@@ -44,7 +45,7 @@ class Listener:
     def close(self) -> None:
         self._held.close()
 
-    def _reserve_patiently(self) -> None:
+    def _reserve_with_retries(self) -> None:
         deadline = time.monotonic() + _RELEASE_SECONDS
         host, port = self._address
         while True:
@@ -53,13 +54,11 @@ class Listener:
             except OSError as error:
                 self.close()
                 if error.errno != errno.EADDRINUSE:
-                    raise StartError(
-                        f"cannot listen on {host} port {port}: {error.strerror}"
-                    ) from None
+                    cause = f"cannot listen on {host} port {port}: {error.strerror}"
+                    raise StartError(cause) from None
                 if time.monotonic() > deadline:
-                    raise StartError(
-                        f"port {port} on {host} is already in use; choose another with --port"
-                    ) from None
+                    cause = f"port {port} on {host} is already in use; choose another with --port"
+                    raise StartError(cause) from None
                 time.sleep(0.05)
 
     def _reserve(self) -> None:

@@ -24,12 +24,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunningService:
+    """A service that has started, and the functions that replace its failed processes."""
+
     url: str
     stop: Stop
     repairs: list[Callable[[], None]]
 
     def supervise(self, until: Callable[[], bool] = lambda: False) -> None:
-        """Replaces processes that fail, until a signal comes."""
+        """Replaces processes that fail, until a signal comes or `until` returns true."""
         while not (self.stop.requested or until()):
             for repair in self.repairs:
                 try:
@@ -47,7 +49,11 @@ def running(settings: Settings, stop: Stop) -> Iterator[RunningService]:
     A signal during the start raises `SystemExit(0)`, and a failed start `StartError`.
     """
     configure_logs(settings)
-    _refuse_ephemeral_storage(settings)
+    if "KUBERNETES_SERVICE_HOST" in os.environ and not (settings.redis_url or settings.data_dir):
+        raise StartError(
+            "inside Kubernetes each pod would have its own private Redis and lose it when it is "
+            "replaced. Give --redis-url, or --data-dir on a persistent volume"
+        )
     with ExitStack() as stack:
         listener = stack.enter_context(closing(Listener(settings)))
         settings = settings.model_copy(update={"port": listener.port})
@@ -56,7 +62,7 @@ def running(settings: Settings, stop: Stop) -> Iterator[RunningService]:
             with stop.interrupting():
                 redis = stack.enter_context(private_redis(settings))
             settings.redis_url = redis.url
-            repairs.append(redis.tend)
+            repairs.append(redis.supervise)
         try:
             asyncio.run(check_redis(settings))
         except ServiceError as error:
@@ -67,11 +73,3 @@ def running(settings: Settings, stop: Stop) -> Iterator[RunningService]:
         log.info("serving", extra={"url": listener.url, "workers": settings.workers})
         stack.callback(log.info, "stopping")
         yield RunningService(listener.url, stop, [*repairs, workers.replace_failed])
-
-
-def _refuse_ephemeral_storage(settings: Settings) -> None:
-    if "KUBERNETES_SERVICE_HOST" in os.environ and not (settings.redis_url or settings.data_dir):
-        raise StartError(
-            "inside Kubernetes each pod would have its own private Redis and lose it when it is "
-            "replaced. Give --redis-url, or --data-dir on a persistent volume"
-        )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def memory_limit(root: Path = Path("/")) -> int:
-    """The machine's memory in bytes, or the tightest limit of a control group around us."""
+    """The machine's memory in bytes, or the lowest limit of this process's control groups."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     groups = {Path()}
     with suppress(OSError):

@@ -22,6 +22,8 @@ _OLDEST = (7, 0)
 
 
 class Release(BaseModel):
+    """A kind of server, with its major and minor version."""
+
     server: Literal["redis", "valkey"]
     version: tuple[int, int]
 
@@ -42,8 +44,7 @@ def find_redis_program(writer: Release | None = None) -> tuple[Path, Release]:
         release = _release_of(program)
         if release and release.opens_files_of(writer):
             return program, release
-    # Valkey by default, for its BSD licence.
-    wanted = writer or Release(server="valkey", version=(8, 0))
+    wanted = writer or Release(server="valkey", version=(8, 0))  # Valkey, for its BSD licence
     try:
         return _install(wanted)
     except OSError as error:
@@ -80,11 +81,8 @@ def _release_of(program: Path) -> Release | None:
 
 
 def _install(wanted: Release) -> tuple[Path, Release]:
-    log.warning(
-        "no suitable Redis on PATH: installing %s from conda-forge into %s",
-        wanted.requirement,
-        _cache(),
-    )
+    message = "no suitable Redis on PATH: installing %s from conda-forge into %s"
+    log.warning(message, wanted.requirement, _cache())
     program = Path("bin", f"{wanted.server}-server")
     _cache().mkdir(parents=True, exist_ok=True)
     # Built aside and then renamed, so that an interrupted installation is never found.

@@ -26,7 +26,7 @@ def scratch_folder(parent: str | None = None) -> Iterator[Path]:
 
 
 def _with_room(parent: str | None) -> str | None:
-    """A full disk must stop neither a start nor a backup."""
+    """Falls back to memory, so that a full disk stops neither a start nor a backup."""
     with suppress(OSError):
         if shutil.disk_usage(parent or gettempdir()).free > _NEEDED_BYTES:
             return parent

@@ -1,8 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request to stop, which the master looks for between its steps.
-
-An exception raised by the handler could land anywhere: between starting a process and noting it,
-or in a finalizer, which swallows it.
-"""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request to stop."""
 
 import faulthandler
 import signal
@@ -14,6 +10,12 @@ _UNWIND_SECONDS = 15
 
 
 class Stop:
+    """A flag that the signal handler sets, and that the master checks between its steps.
+
+    An exception from the handler could be raised anywhere: between starting a process and
+    recording it, or in a finalizer, which would swallow it.
+    """
+
     def __init__(self) -> None:
         self.requested = self._interruptible = False
 
@@ -23,7 +25,7 @@ class Stop:
 
     @contextmanager
     def interrupting(self) -> Iterator[None]:
-        """For a step that may take long, and whose processes die with ours: a signal ends it."""
+        """Lets a signal interrupt a long step. Processes that it starts must die with this one."""
         self._interruptible = True
         try:
             self.exit_if_requested()

@@ -39,7 +39,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        # What is loaded by now lives for good, and the collector need not keep walking it.
+        # The objects loaded so far are never freed, so the collector need not scan them.
         gc.freeze()
         gc.set_threshold(50_000)
 
@@ -49,7 +49,7 @@ class _Server(uvicorn.Server):
         super().handle_exit(sig, frame)
 
     async def on_tick(self, counter: int) -> bool:
-        if counter % 10 == 0:
+        if counter % 10 == 0:  # uvicorn ticks ten times a second
             with suppress(OSError):
                 self._master.send(b".", socket.MSG_DONTWAIT)
         return await super().on_tick(counter)
@@ -63,17 +63,11 @@ class _Server(uvicorn.Server):
         os._exit(1)
 
 
-def _allow_many_connections() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-
-
 def server_config(app: Callable[[], object]) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         factory=True,
-        http="service.http.protocol:Protocol",
+        http="service.http.protocol:FastPathConnection",
         loop="uvloop",
         ws="none",
         lifespan="on",
@@ -99,7 +93,9 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     listener, master = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
     configure_logs(Settings())
-    _allow_many_connections()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     server = _Server(server_config(_app), master)
     threading.Thread(target=server.end_with_master, daemon=True).start()
     try:

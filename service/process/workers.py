@@ -1,4 +1,4 @@
-"""The master's side of its workers: starting, replacing and stopping them."""
+"""The master's side of the worker processes. docs/internals/dependencies.md says why it is ours."""
 
 import logging
 import os
@@ -21,8 +21,7 @@ from service.settings import Settings
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.1
-_HUNG_TICKS = 600
-"""Silence is counted in ticks, not time, so that a suspended master does not blame its workers."""
+_HUNG_TICKS = 600  # counted in ticks, not time, so that a suspended master blames no worker
 _RETRY_TICKS = 20
 _BLAS_THREADS = (
     "OPENBLAS_NUM_THREADS",
@@ -33,7 +32,7 @@ _BLAS_THREADS = (
 
 
 @contextmanager
-def _ctrl_c_held() -> Iterator[None]:
+def _ctrl_c_blocked() -> Iterator[None]:
     """A child inherits this, and so prints no traceback if Ctrl-C comes while it imports."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -46,8 +45,8 @@ class _Worker:
     def __init__(self, listener: Listener, environment: dict[str, str]) -> None:
         self.started = False
         self.silent_ticks = 0
-        self._line, theirs = socket.socketpair()
-        with theirs, listener.socket_for_worker() as accepting, _ctrl_c_held():
+        self._heartbeats, theirs = socket.socketpair()
+        with theirs, listener.socket_for_worker() as accepting, _ctrl_c_blocked():
             fds = (accepting.fileno(), theirs.fileno())
             # -P: a folder named `service` in the current directory must not be imported.
             self.process = subprocess.Popen(
@@ -60,7 +59,7 @@ class _Worker:
     def tick(self) -> None:
         self.silent_ticks += 1
         with suppress(OSError):
-            if self._line.recv(4096, socket.MSG_DONTWAIT):
+            if self._heartbeats.recv(4096, socket.MSG_DONTWAIT):
                 self.started, self.silent_ticks = True, 0
 
     @property
@@ -70,10 +69,12 @@ class _Worker:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
-        self._line.close()
+        self._heartbeats.close()
 
 
 class Workers:
+    """Starts the workers, replaces those that end or hang, and stops them."""
+
     def __init__(self, settings: Settings, listener: Listener, metrics_folder: Path) -> None:
         self._count = settings.workers
         self._listener = listener
@@ -104,7 +105,7 @@ class Workers:
         """To be called once a tick."""
         for slot, worker in enumerate(self._workers):
             worker.tick()
-            # One that never started is likely to fail again, so it is not retried at once.
+            # A worker that never started is likely to fail again, so it is not retried at once.
             if worker.failed and (worker.started or worker.silent_ticks > _RETRY_TICKS):
                 pid, status = worker.process.pid, worker.process.returncode
                 log.warning(
