@@ -23,6 +23,8 @@ def _request(example: dict[str, Any]) -> Callable[[T], T]:
 
 @_request({"experiment": "banner"})
 class ChooseRequest(TypedDict, total=False):
+    """Asks for a decision."""
+
     experiment: Required[Name]
     unit: Name | None
     """The user or session. Required when the experiment is sticky."""
@@ -39,6 +41,8 @@ class ChooseRequest(TypedDict, total=False):
 
 
 class Slot(TypedDict):
+    """One arm that was served, with the probability that it had."""
+
     decision_id: str | None
     arm: str
     probability: float
@@ -48,6 +52,8 @@ class Slot(TypedDict):
 
 
 class Decision(Slot):
+    """The answer of /choose. With a slate, its own fields repeat the first slot."""
+
     expires_at: NotRequired[str]
     slate: NotRequired[list[Slot]]
     unknown: NotRequired[list[str]]
@@ -68,7 +74,7 @@ class FeedbackRequest(TypedDict, total=False):
     """Names a decision by `decision_id`, or by `experiment`, `unit` and `event_id`."""
 
     decision_id: str | None
-    """Null is a fallback's, and is ignored. For feedback by unit, leave it out."""
+    """A fallback's id is null, and feedback on it is ignored. To name a unit, leave this out."""
     reward: Number | None
     rewards: Annotated[dict[Name, Number], Field(max_length=2 * limits.ARMS)] | None
     """Full feedback: what each eligible arm would have paid."""
@@ -87,10 +93,14 @@ Status = Literal["applied", "duplicate", "late", "stale", "ignored"]
 
 
 class Receipt(TypedDict):
+    """The answer of /feedback."""
+
     status: Status
 
 
 class Failure(TypedDict):
+    """An item of a batch that was refused."""
+
     error: ProblemDetails
 
 
@@ -99,11 +109,15 @@ _BATCH = Field(max_length=limits.BATCH_ITEMS, fail_fast=True)
 
 @_request({"requests": [{"experiment": "banner"}]})
 class ChooseBatch(TypedDict):
+    """Several requests for decisions."""
+
     requests: Annotated[list[ChooseRequest], _BATCH]
 
 
 @_request({"requests": [{"decision_id": None, "reward": 1}]})
 class FeedbackBatch(TypedDict):
+    """Several pieces of feedback."""
+
     requests: Annotated[list[FeedbackRequest], _BATCH]
 
 
@@ -114,8 +128,12 @@ class AnyBatch(Model):
 
 
 class Decisions(TypedDict):
+    """The answers to a batch of requests, in their order."""
+
     results: list[Decision | Failure]
 
 
 class Receipts(TypedDict):
+    """The answers to a batch of feedback, in its order."""
+
     results: list[Receipt | Failure]

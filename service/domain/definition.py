@@ -1,4 +1,4 @@
-"""An experiment as its owner defines it. Once validated, every default is filled in."""
+"""The definition of an experiment, and its parts."""
 
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
@@ -11,7 +11,6 @@ from pydantic import (
     JsonValue,
     PlainSerializer,
     PlainValidator,
-    ValidationError,
     model_validator,
 )
 from pydantic_core import to_json
@@ -20,7 +19,7 @@ from policies.core.base import Policy
 from policies.core.durations import Seconds
 from policies.core.registry import policy_named
 from service.domain import limits
-from service.domain.parsing import Amount, Flag, Model, Name, Number, refusal, suggestion
+from service.domain.parsing import Amount, Flag, Model, Name, Number, suggestion, validate_field
 
 _DAY = 86_400.0
 _NARROWEST_RANGE = 1e-12
@@ -55,6 +54,8 @@ class ArmChange(Model):
 
 
 class Arm(ArmChange):
+    """One of the options that an experiment chooses among."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"name": "green", "price": 19}]})
 
     name: Name
@@ -88,13 +89,15 @@ class ArmList(Model):
 
 
 class Reward(Model):
+    """The range of rewards, and how feedback becomes a decision's reward."""
+
     min: Amount = 0.0
     max: Amount = 1.0
     goal: Literal["maximize", "minimize"] = "maximize"
     window: Annotated[Seconds, Field(ge=0.001)] = 3600.0
-    """How long feedback is awaited."""
+    """How long feedback is accepted."""
     default: Amount | None = None
-    """What silence counts as: 0 if in range, else `min`; `max` for costs. Null: nothing."""
+    """An unanswered decision's reward: 0 if in range, else `min`; `max` for costs. Null: none."""
     aggregate: Literal["first", "sum", "max"] = "first"
     clip: Flag = False
     """Clip a value to the range instead of refusing it."""
@@ -124,11 +127,7 @@ def _policy(given: object) -> Policy:
     name = parameters.pop("name", "auto")
     if not isinstance(name, str):
         raise ValueError('should be a name, or an object such as {"name": "exp3", "gamma": 0.1}')
-    policy = policy_named(name[: limits.NAME_LENGTH])
-    try:
-        return policy.model_validate(parameters)
-    except ValidationError as error:
-        raise ValueError(str(refusal(policy, error))) from None
+    return validate_field(policy_named(name[: limits.NAME_LENGTH]), parameters)
 
 
 def _policy_json(policy: Policy) -> dict[str, Any]:
@@ -145,16 +144,15 @@ class _Values(Model):
 def _feature(given: object) -> object:
     if isinstance(given, list):
         texts = [str(value).lower() if isinstance(value, bool) else value for value in given]
-        try:
-            return list(dict.fromkeys(_Values.model_validate({"values": texts}).values))
-        except ValidationError as error:
-            raise ValueError(str(refusal(_Values, error))) from None
+        return list(dict.fromkeys(validate_field(_Values, {"values": texts}).values))
     if given not in ("category", "number"):
         raise ValueError('should be "number", "category" or a list of values')
     return given
 
 
 class Definition(Model):
+    """An experiment as its owner defines it. Once validated, every default is filled in."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"arms": ["red", "green"]}]})
 
     arms: Arms

@@ -2,12 +2,10 @@
 
 BODY_BYTES = 4 * 2**20
 HEADER_BYTES = 64 * 2**10
-STALLED_SECONDS = 15
-"""For a client to send one request, or to read any of its answer."""
+STALLED_SECONDS = 15  # for a client to send one request, or to read any of its answer
 JSON_DEPTH = 32
 BATCH_ITEMS = 1_000
-PAYLOAD_BYTES = 64 * 2**20
-"""In one batch's answer, if each slot had its experiment's largest payload."""
+PAYLOAD_BYTES = 64 * 2**20  # in one batch's answer, if every slot had the largest payload
 IMPORT_ROWS = 10_000
 ARMS = 10_000
 SLATE = 100
@@ -15,12 +13,8 @@ CONTEXT_DIMENSIONS = 256
 ARM_FEATURES = 256
 NAME_LENGTH = 200
 EXPERIMENTS = 10_000
-STATE_BYTES = 16 * 2**20
-"""For one copy of one experiment's policy state."""
-MAGNITUDE = 1e15
-"""Of a reward's range, a price or a count, so that sums of their squares stay finite."""
-WAITING_ITEMS = 50_000
-WAITING_BYTES = 64 * 2**20
-"""What one worker holds unanswered, half-sent requests included, before it sheds load."""
-SKEW_SECONDS = 300
-"""By how much an outcome may seem to precede its decision, since clocks differ."""
+STATE_BYTES = 16 * 2**20  # for one copy of one experiment's policy state
+MAGNITUDE = 1e15  # of a reward, a price or a count, so that sums of their squares stay finite
+WAITING_ITEMS = 50_000  # unanswered in one worker
+WAITING_BYTES = 64 * 2**20  # the same, including requests that are still being received
+SKEW_SECONDS = 300  # by which feedback may be dated before its decision, since clocks differ

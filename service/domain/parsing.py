@@ -21,6 +21,8 @@ Flag = Annotated[bool, Field(strict=True)]
 
 
 class Model(BaseModel):
+    """The base of the API's bodies. It refuses unknown fields and numbers that are not finite."""
+
     model_config = ConfigDict(
         extra="forbid",
         allow_inf_nan=False,
@@ -29,23 +31,21 @@ class Model(BaseModel):
     )
 
 
-M = TypeVar("M")
-"""A pydantic model, or a TypedDict."""
+M = TypeVar("M")  # a pydantic model or a TypedDict
 
 _ERRORS_SHOWN, _ERRORS_READ = 5, 50_000
-_SUGGESTED_AMONG, _SUGGESTED_PAIRS = 50, 10_000
-"""Names, and pairs of characters to compare."""
-_EXAMPLES = {
+_SUGGESTED_AMONG = 50  # names
+_SUGGESTED_PAIRS = 10_000  # of characters to compare
+_EXAMPLES = {  # added to pydantic's message for that type of error
     "float_type": ", such as 1 or 0.5, without quotes",
     "int_type": ", such as 2, without quotes",
     "bool_type": ": true or false, without quotes",
     "list_type": ", in [square brackets]",
     "timezone_aware": ", as in 2027-01-31T14:30:00Z",
 }
-"""Added to pydantic's message for that type of error."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _validator: Callable[[Any], Any] = cache(lambda model: TypeAdapter(model).validator)
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 
 
 def parse(model: type[M], body: bytes) -> M:
@@ -54,7 +54,7 @@ def parse(model: type[M], body: bytes) -> M:
     try:
         parsed: M = _validator(model).validate_json(body)
     except ValidationError as error:
-        raise refusal(model, error) from None
+        raise _refusal(model, error) from None
     return parsed
 
 
@@ -62,11 +62,19 @@ def validate(model: type[M], value: object) -> M:
     try:
         valid: M = _validator(model).validate_python(value)
     except ValidationError as error:
-        raise refusal(model, error) from None
+        raise _refusal(model, error) from None
     return valid
 
 
-def refusal(model: type, error: ValidationError) -> InvalidRequest:
+def validate_field(model: type[M], value: object) -> M:
+    """`validate` for use inside a validator, from which pydantic expects a ValueError."""
+    try:
+        return validate(model, value)
+    except InvalidRequest as error:
+        raise ValueError(str(error)) from None
+
+
+def _refusal(model: type, error: ValidationError) -> InvalidRequest:
     if error.error_count() > _ERRORS_READ:
         return InvalidRequest(f"The body has {error.error_count()} unknown or invalid fields.")
     errors = error.errors(include_url=False, include_input=False, include_context=False)
@@ -84,7 +92,7 @@ def describe(errors: Sequence[Any], model: type | None = None) -> str:
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
-    """None among many or long names: every item of a batch may ask, and matching is slow."""
+    """Gives none among many or long names: matching is slow, and each item of a batch may ask."""
     if len(known) > _SUGGESTED_AMONG or len(name) * sum(map(len, known)) > _SUGGESTED_PAIRS:
         return ""
     near = get_close_matches(name.lower(), known, n=1, cutoff=0.5)
@@ -128,6 +136,7 @@ def _models_in(annotation: Any) -> Iterator[type]:
 
 
 def _too_deep(body: bytes) -> bool:
+    """Counts the brackets outside strings, after two quick tests that clear most bodies."""
     if b"\\" in body:
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = body.translate(None, _NOT_STRUCTURE)
@@ -136,6 +145,6 @@ def _too_deep(body: bytes) -> bool:
     marks = marks.replace(b'""', b"")
     if len(marks.replace(b"{}", b"")) < limits.JSON_DEPTH:
         return False
-    brackets = re.sub(rb'"[^"]*"?', b"", marks).translate(_STEPS)
+    brackets = re.sub(rb'"[^"]*"?', b"", marks).translate(_DEPTH_STEPS)
     depths = np.frombuffer(brackets, np.int8).cumsum(dtype=np.int32)
     return bool(depths.max(initial=0) > limits.JSON_DEPTH)

@@ -1,1 +1,1 @@
-"""The HTTP layer: who may call, the routes, and the fast path that the hot ones take."""
+"""The HTTP layer: who may call, the routes, and the fast path of /choose and /feedback."""

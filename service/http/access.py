@@ -1,7 +1,7 @@
-"""Who may do what. With keys, a key decides; without, only this machine's own programs may call."""
+"""Who may call what."""
 
 from collections.abc import Mapping
-from enum import IntEnum, auto
+from enum import Enum
 from functools import lru_cache
 from hashlib import blake2b
 from ipaddress import ip_address
@@ -12,31 +12,28 @@ from service.domain.errors import Forbidden, Unauthorized
 from service.settings import Settings
 
 
-class Right(IntEnum):
-    DECIDE = auto()
-    READ = auto()
-    ADMINISTER = auto()
+class Right(Enum):
+    """What a route requires of its caller. Each value names the settings whose keys grant it."""
 
-
-_NEEDS = {
-    Right.DECIDE: "MANYARMS_API_KEYS or MANYARMS_ADMIN_KEYS",
-    Right.READ: "MANYARMS_READ_KEYS or MANYARMS_ADMIN_KEYS",
-    Right.ADMINISTER: "MANYARMS_ADMIN_KEYS",
-}
+    DECIDE = "MANYARMS_API_KEYS or MANYARMS_ADMIN_KEYS"
+    READ = "MANYARMS_READ_KEYS or MANYARMS_ADMIN_KEYS"
+    ADMINISTER = "MANYARMS_ADMIN_KEYS"
 
 
 class Access:
+    """Checks a request's key. With no keys set, it refuses web pages from other sites instead."""
+
     def __init__(self, settings: Settings) -> None:
         self.open = not settings.has_keys
         self._salted = blake2b(key=urandom(16), digest_size=16)
-        self._rights: dict[bytes, set[Right]] = {}
+        self._rights: dict[bytes, list[Right]] = {}
         for keys, rights in (
-            (settings.api_keys, {Right.DECIDE}),
-            (settings.read_keys, {Right.READ}),
-            (settings.admin_keys, set(Right)),
+            (settings.api_keys, [Right.DECIDE]),
+            (settings.read_keys, [Right.READ]),
+            (settings.admin_keys, list(Right)),
         ):
             for key in keys:
-                self._rights.setdefault(self._digest(key.encode()), set()).update(rights)
+                self._rights.setdefault(self._digest(key.encode()), []).extend(rights)
 
     def check(self, headers: Mapping[bytes, bytes], right: Right | None) -> None:
         """`right` is None for pages that hold no data."""
@@ -52,10 +49,10 @@ class Access:
             if rights is None or scheme.lower() != b"bearer":
                 problem = "The key is not valid" if key else "A key is needed"
                 raise Unauthorized(
-                    f"{problem}: send `Authorization: Bearer KEY`, with one from {_NEEDS[right]}."
+                    f"{problem}: send `Authorization: Bearer KEY`, with one from {right.value}."
                 )
             if right not in rights:
-                raise Forbidden(f"This key may not do that; use one from {_NEEDS[right]}.")
+                raise Forbidden(f"This key may not do that; use one from {right.value}.")
 
     def _digest(self, key: bytes) -> bytes:
         """Keys are matched by salted hash, so the time taken tells nothing of their content."""

@@ -1,7 +1,7 @@
-"""uvicorn's HTTP/1.1 connection, with limits on what a client may hold, and an orderly end.
+"""Guards a worker against clients that stall or send too much, which uvicorn does not do.
 
-Requests that are complete get their answers, in order, whatever follows them: a half-close, a
-malformed request or a stall.
+Like protocol.py, this overrides private parts of uvicorn's connection, so uvicorn would have to
+stay pinned even without the fast path.
 """
 
 import asyncio
@@ -33,8 +33,7 @@ from service.http.request_budget import RequestBudget
 
 CLOSE = b"connection: close\r\n"
 _CHECK_SECONDS = 2.5
-_CYCLE_BYTES = 4096
-"""About what uvicorn keeps for a request, however short. One read may queue thousands."""
+_CYCLE_BYTES = 4096  # about what uvicorn keeps for each request; one read may queue thousands
 
 
 class _Flow(FlowControl):
@@ -49,22 +48,24 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
-class Connection(HttpToolsProtocol):
+class GuardedConnection(HttpToolsProtocol):
+    """uvicorn's HTTP/1.1 connection, with limits on the time and memory that a client may take.
+
+    Complete requests are answered in order, even if a half-close, a malformed request or a stall
+    follows them. uvicorn calls a request a cycle, and `self.cycle` is the one that arrived last.
+    """
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport, self.pipeline)
         self._budget: RequestBudget = self.app_state["request_budget"]
-        self._served: RequestResponseCycle | None = None
-        """The request whose answer comes next. `cycle` is the one that arrived last."""
-        self._header_bytes: int | None = 0
-        """None once the headers are in."""
-        self._read_bytes = 0
-        """The memory that the latest read takes."""
+        self._served: RequestResponseCycle | None = None  # the request whose answer comes next
+        self._header_bytes: int | None = 0  # None once the headers are complete
+        self._read_bytes = 0  # the memory that the latest read takes
         self._receiving = self._half_closed = False
-        self._last_answer: bytes | None = None
-        """Set once no more requests are taken."""
-        self._active = time.monotonic()
-        self._unsent, self._last_sent = 0, self._active
+        self._last_answer: bytes | None = None  # set once no more requests are taken
+        self._active_at = time.monotonic()  # when a request last began or was answered
+        self._unsent, self._last_sent = 0, self._active_at
         self._watch = self.loop.call_later(_CHECK_SECONDS, self._check)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -78,7 +79,7 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         size, budget = len(data), self._budget
         if size > budget.free and self._last_answer is None and not budget.make_room(size):
-            self.shed()
+            self.drop_requests()
         if self._last_answer is not None:
             return
         self._unset_keepalive_if_required()
@@ -110,10 +111,10 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         self.url, self.headers, self.expect_100_continue = b"", [], False
-        self._receiving, self._header_bytes, self._active = True, 0, time.monotonic()
+        self._receiving, self._header_bytes, self._active_at = True, 0, time.monotonic()
 
     def on_headers_complete(self) -> None:
-        """What this raises ends the parsing, and comes out of `feed_data`."""
+        """An exception here stops the parser, and becomes the context of `feed_data`'s error."""
         suspect = self._header_bytes or self._read_bytes > limits.HEADER_BYTES
         if suspect and len(self.url) + sum(map(len, chain(*self.headers))) > limits.HEADER_BYTES:
             raise _headers_too_large()
@@ -136,9 +137,9 @@ class Connection(HttpToolsProtocol):
                 self._budget.release(self)
 
     def on_response_complete(self) -> None:
-        self._active, held = time.monotonic(), self._budget.release(self)
+        self._active_at, held = time.monotonic(), self._budget.release(self)
         if self._receiving or self.pipeline:
-            # Reading pauses at a second request, so little of what is left is from earlier reads.
+            # Reading pauses at a second request, so what remains is mostly from the latest read.
             self._budget.hold(self, min(held, self._read_bytes))
         super().on_response_complete()
         if not self.transport.is_closing():
@@ -148,11 +149,11 @@ class Connection(HttpToolsProtocol):
 
     def awaited_since(self) -> float | None:
         is_awaited = self._receiving or self.pipeline or self.flow.write_paused
-        return self._active if is_awaited else None
+        return self._active_at if is_awaited else None
 
-    def shed(self) -> None:
+    def drop_requests(self) -> None:
         if self.pipeline or self.flow.write_paused:
-            # A refusal would have to wait for earlier answers, which it may never read.
+            # A refusal would queue behind earlier answers, which the client may never read.
             self._last_answer = b""
             self._budget.release(self)
             self.transport.abort()
@@ -160,7 +161,7 @@ class Connection(HttpToolsProtocol):
             self._end(Overloaded("This worker holds too many bytes of requests; try again."))
 
     def _begin(self) -> None:
-        """Hands the request, whose headers are in, to the application."""
+        """Hands the request to the application. Only now is its ASGI scope built."""
         url, headers, expects = self.url, self.headers, self.expect_100_continue
         super().on_message_begin()
         self.url, self.expect_100_continue = url, expects
@@ -174,9 +175,9 @@ class Connection(HttpToolsProtocol):
         super()._start_asgi_task(cycle, app)
 
     def _decline_upgrade(self) -> bool:
-        """The parser takes all after such a request's headers for the new protocol, body too.
+        """Gives a new parser the same headers without `Upgrade`. Returns False if that fails.
 
-        So a new parser is given the headers again, without `Upgrade`. False if that fails.
+        The old parser would treat all that follows the headers, even the body, as a new protocol.
         """
         method, version = self.parser.get_method(), self.parser.get_http_version()
         lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
@@ -224,7 +225,7 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing() or (self._served and not self._served.response_complete):
             return
         self._budget.release(self)
-        self._active = time.monotonic()
+        self._active_at = time.monotonic()
         if self._last_answer:
             self.transport.write(self._last_answer)
             self._last_answer = b""
@@ -243,7 +244,7 @@ class Connection(HttpToolsProtocol):
             self._unsent, self._last_sent = unsent, now
         elif now - self._last_sent > limits.STALLED_SECONDS:
             return self.transport.abort()
-        waited, idle = now - self._active, self.cycle is None or self.cycle.response_complete
+        waited, idle = now - self._active_at, self.cycle is None or self.cycle.response_complete
         if self._receiving and not self.pipeline and waited > limits.STALLED_SECONDS:
             self._end(RequestTimeout(f"Send a request within {limits.STALLED_SECONDS} seconds."))
         elif idle and waited > self._idle_seconds():

@@ -1,4 +1,4 @@
-"""What every FastAPI route takes: the engine, a checked right, a parsed body, a name."""
+"""What FastAPI's routes share: the engine, the check of a key, and reading bodies and names."""
 
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -14,8 +14,7 @@ from service.domain.parsing import M, parse
 from service.http.access import Access, Right
 from service.serving.engine import Engine
 
-BODY_MODELS: set[type] = set()
-"""Those that `takes` has named, for the OpenAPI document."""
+BODY_MODELS: set[type] = set()  # every model passed to `takes`, for the OpenAPI document
 
 _BEARER = HTTPBearer(auto_error=False, description="Needed once any key is set.")
 
@@ -29,7 +28,7 @@ EngineOf = Annotated[Engine, Depends(_engine)]
 
 
 def needs(right: Right | None) -> list[Any]:
-    """A router's dependencies."""
+    """The dependencies of a router whose routes require this right."""
 
     async def check(request: Request) -> None:
         access: Access = request.state.access
@@ -72,7 +71,7 @@ def body_of(model: type[M]) -> Any:
 
 
 def takes(model: type) -> dict[str, Any]:
-    """A route's `openapi_extra`, for a body that `body_of` or a hot route parses."""
+    """The `openapi_extra` of a route whose body we parse ourselves, which FastAPI cannot see."""
     BODY_MODELS.add(model)
     schema = {"$ref": f"#/components/schemas/{model.__name__}"}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

@@ -1,7 +1,6 @@
-"""The answer to a request that no route takes, naming the route that was probably meant."""
+"""The replies to requests that failed."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from fastapi.routing import APIRoute
 from pydantic_core import to_json
@@ -11,18 +10,14 @@ from service.domain.errors import ServiceError
 from service.domain.parsing import suggestion
 
 
-class Reply(NamedTuple):
-    status: int
-    headers: dict[str, str]
-    body: bytes
-
-
-def error_reply(error: ServiceError) -> Reply:
+def error_reply(error: ServiceError) -> tuple[int, dict[str, str], bytes]:
+    """The status, headers and body."""
     headers = {"content-type": "application/problem+json"} | error.headers
-    return Reply(error.status, headers, to_json(error.problem()))
+    return error.status, headers, to_json(error.problem())
 
 
 def explain_unrouted(method: str, path: str, routes: Sequence[APIRoute]) -> str:
+    """For a request that matches no route, names the route that was probably meant."""
     missed = f"There is no {method} {path[: limits.NAME_LENGTH]}"
     if methods := _methods_of(path, routes):
         return f"{missed}; use {' or '.join(methods)}. The routes are listed at /docs."

@@ -18,7 +18,7 @@ from service.serving.engine import Engine
 
 Answer = Callable[[bytes | ServiceError], None]
 Handler = Callable[[Engine, bytes, Answer], None]
-"""Raises a ServiceError at once, or else calls its `Answer` exactly once."""
+"""A handler either raises a ServiceError at once, or calls its `Answer` exactly once."""
 
 
 def choose(engine: Engine, body: bytes, answer: Answer) -> None:
@@ -62,11 +62,11 @@ def _many(results: list[Any]) -> bytes:
 
 
 def _items(batch: type[Any], model: type[M], body: bytes) -> list[M | ServiceError]:
+    """Validates the whole batch at once, which is quicker, and item by item only if that fails."""
     try:
-        items: list[M | ServiceError] = parse(batch, body)["requests"]
+        return list(parse(batch, body)["requests"])
     except InvalidRequest:
-        items = [_checked(model, item) for item in parse(AnyBatch, body).requests]
-    return items
+        return [_checked(model, item) for item in parse(AnyBatch, body).requests]
 
 
 def _checked(model: type[M], item: object) -> M | ServiceError:

@@ -31,6 +31,8 @@ from service.serving.engine import Engine
 
 
 class FlagRequest(Model):
+    """Asks for the value of one flag, or of all."""
+
     model_config = ConfigDict(
         extra="ignore", json_schema_extra={"examples": [{"context": {"targetingKey": "ann"}}]}
     )
@@ -40,6 +42,8 @@ class FlagRequest(Model):
 
 
 class FlagValue(TypedDict):
+    """A decision as a flag. `value` is the arm's payload, or else its name."""
+
     key: str
     value: bool | str | float | dict[str, Any]
     variant: str
@@ -48,12 +52,16 @@ class FlagValue(TypedDict):
 
 
 class FlagFailure(TypedDict):
+    """An error in OFREP's form."""
+
     key: NotRequired[str]
     errorCode: str
     errorDetails: str
 
 
 class FlagValues(TypedDict):
+    """Every flag, in order of name."""
+
     flags: list[FlagValue | FlagFailure]
 
 
@@ -62,7 +70,7 @@ class _Keyed(Model):
 
 
 class _Unparsed(InvalidRequest):
-    pass
+    """The body is not a JSON object."""
 
 
 _ERROR_CODES = (
@@ -212,7 +220,7 @@ def _choice(experiment: str, attributes: dict[str, Any]) -> ChooseRequest:
     try:
         unit = validate(_Keyed, {"targetingKey": None if key == "" else key}).targetingKey
     except InvalidRequest as error:
-        raise InvalidRequest(str(error)) from None  # a limit too is a fault of the context
+        raise InvalidRequest(str(error)) from None  # so that a key too long is INVALID_CONTEXT
     return {"experiment": experiment, "unit": unit, "context": context}
 
 

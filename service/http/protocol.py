@@ -1,18 +1,24 @@
-"""A connection with a fast path for the hot routes.
+"""The fast path for /choose, /feedback and their batches.
 
-A plain POST to a hot route is answered from the parser's callbacks, with no task, ASGI scope or
-FastAPI in between. Anything unusual (chunked, pipelined, too large, `Expect`, a query) is left to
-uvicorn, and reaches the same handlers through FastAPI.
+It exists for speed alone. An ordinary POST to one of these routes is answered straight from the
+HTTP parser's callbacks, which saves uvicorn's task and ASGI scope as well as FastAPI.
+docs/internals/benchmarks.md compares it with the same routes as bare ASGI. Any unusual request
+(chunked, pipelined, too large, with `Expect` or a query) reaches the same handlers through FastAPI.
+
+This relies on how uvicorn tracks the request in flight, which is not a public interface. That is
+why pyproject.toml pins uvicorn to one minor version.
 """
 
 import asyncio
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from prometheus_client import Histogram
 
 from service.domain import limits
 from service.domain.errors import ServiceError
 from service.http.access import Access, Right
-from service.http.connection import CLOSE, Connection, date_line, error_bytes
+from service.http.connection import CLOSE, GuardedConnection, date_line, error_bytes
 from service.http.handlers import HANDLERS, Handler
 from service.serving.engine import Engine
 from service.state import worker_metrics
@@ -22,7 +28,7 @@ _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n%bcontent-length: %
 
 class _Route(NamedTuple):
     handle: Handler
-    duration: Any
+    duration: Histogram
 
 
 _ROUTES = {
@@ -32,7 +38,7 @@ _ROUTES = {
 
 
 class _FastCycle:
-    """Stands where uvicorn keeps its request in flight, so that pipelining and shutdown work."""
+    """Takes the place of uvicorn's request in flight, so that pipelining and shutdown work."""
 
     response_started = disconnected = False
     message_event = asyncio.Event()
@@ -41,14 +47,15 @@ class _FastCycle:
         self.response_complete = self.keep_alive = True
 
 
-class Protocol(Connection):
+class FastPathConnection(GuardedConnection):
+    """The connection that workers use."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._engine: Engine = self.app_state["engine"]
         self._access: Access = self.app_state["access"]
         self._fast = _FastCycle()
-        self._route: _Route | None = None
-        """Of the request that is being received, if it takes the fast path."""
+        self._route: _Route | None = None  # set while a fast request is being received
         self._body: list[bytes] = []
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -66,14 +73,14 @@ class Protocol(Connection):
         if route is None:
             return super().on_message_complete()
         self._receiving = False
-        self._duration, self._started = route.duration, self._active
+        self._duration, self._started = route.duration, self._active_at
         body, self._body = b"".join(self._body), []
         try:
             route.handle(self._engine, body, self._answer)
         except ServiceError as error:
             self._answer(error)
         except Exception:
-            self._receiving = True  # so that the connection answers it, and ends
+            self._receiving = True  # so that the connection answers with a 500, and closes
             raise
 
     def _begin(self) -> None:
@@ -90,11 +97,11 @@ class Protocol(Connection):
         try:
             self._access.check(fields, Right.DECIDE)
         except ServiceError:
-            return super()._begin()  # FastAPI turns it away, before its body is read
+            return super()._begin()  # FastAPI refuses it, before its body is read
         self._route = route
         self.cycle = self._served = self._fast  # type: ignore[assignment]
         self._fast.response_complete = False
-        self._fast.keep_alive = self.parser.should_keep_alive() and self._active < self.deadline
+        self._fast.keep_alive = self.parser.should_keep_alive() and self._active_at < self.deadline
 
     def _drop_last_request(self) -> None:
         self._route, self._body = None, []
@@ -116,5 +123,5 @@ class Protocol(Connection):
         if ending or self.pipeline or self._receiving or self._last_answer is not None:
             self.on_response_complete()
         else:
-            self._active = now
+            self._active_at = now
             self._budget.release(self)

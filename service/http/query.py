@@ -1,7 +1,6 @@
 """Refuses query parameters that a route does not take, since the caller counts on their effect."""
 
 from collections import Counter
-from typing import Any
 
 from fastapi import Request
 from fastapi.dependencies.utils import get_flat_params
@@ -16,15 +15,11 @@ async def check_query(request: Request) -> None:
     """A dependency of every route but the pages."""
     if not request.scope["query_string"]:
         return
-    known = parameters_of(request.scope["route"])
+    fields = get_flat_params(request.scope["route"].dependant)
+    known = [field.alias for field in fields if isinstance(field.field_info, Query)]
     for name, times in Counter(name for name, _ in request.query_params.multi_items()).items():
         if name not in known:
             hint = suggestion(name, known) or f" (known: {', '.join(known) or 'none'})"
             raise InvalidRequest(f"query.{name[: limits.NAME_LENGTH]}: unknown parameter{hint}")
         if times > 1:
             raise InvalidRequest(f"query.{name}: is given {times} times; give it once")
-
-
-def parameters_of(route: Any) -> list[str]:
-    fields = get_flat_params(route.dependant)
-    return [field.alias for field in fields if isinstance(field.field_info, Query)]

@@ -1,23 +1,26 @@
-"""The bytes of a worker's requests, counted from their arrival until their answer."""
+"""Limits the memory that a worker's unanswered requests take."""
 
 import time
 from typing import Protocol
 
 from service.domain import limits
 
-_SPARE_BYTES = limits.WAITING_BYTES // 8
-"""Freed beyond the need, so that the connections are not sorted for every read."""
+_SPARE_BYTES = limits.WAITING_BYTES // 8  # freed beyond the need, so that not every read sorts
 
 
 class Sender(Protocol):
-    def awaited_since(self) -> float | None:
-        """None if it is the service that the request waits for, and not the client."""
+    """A client's connection."""
 
-    def shed(self) -> None:
-        """Gives up its requests, and releases their bytes."""
+    def awaited_since(self) -> float | None:
+        """Since when the service has waited for the client; None if the client is waiting."""
+
+    def drop_requests(self) -> None:
+        """Refuses its unanswered requests, and releases their bytes."""
 
 
 class RequestBudget:
+    """Counts the bytes of each connection's requests, from their arrival until their answer."""
+
     def __init__(self) -> None:
         self.free = limits.WAITING_BYTES
         self._held: dict[Sender, int] = {}
@@ -32,12 +35,12 @@ class RequestBudget:
         return size
 
     def make_room(self, size: int) -> bool:
-        """Sheds the clients that have held the most for the longest.
+        """Drops the requests of the clients that have held the most bytes for the longest.
 
-        Refusing the newcomer instead would let a few slow senders lock everyone out.
+        Refusing the new request instead would let a few slow senders lock everyone out.
         """
         now, held = time.monotonic(), self._held
-        # Those under half the mean hold under half of all, so they are never the cause.
+        # Senders below half the mean hold less than half of all bytes, so they are spared.
         small = (limits.WAITING_BYTES - self.free) / len(held) / 2
         costs = {
             sender: held[sender] * (now - since)
@@ -47,5 +50,5 @@ class RequestBudget:
         for sender in sorted(costs, key=costs.__getitem__, reverse=True):
             if self.free >= size + _SPARE_BYTES:
                 break
-            sender.shed()
+            sender.drop_requests()
         return self.free >= size

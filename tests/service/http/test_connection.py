@@ -204,7 +204,7 @@ def test_pipelined_requests_count_too(worker, grown, new_experiment):
 
 
 def test_answered_bytes_are_released(worker, new_experiment):
-    """Of the limit's worth of each kind, any that stayed counted would shed the waiting request."""
+    """Of the limit's worth of each kind, any that stayed counted would drop the waiting request."""
     waiting = b"".join(request("POST /choose", json.dumps({"experiment": "x"}).ljust(2**22)))
     large = "{}".ljust(2**20)
     with dial(worker) as patient, ExitStack() as stack:

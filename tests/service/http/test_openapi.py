@@ -1,4 +1,4 @@
-"""Schemathesis drives every route from the OpenAPI document, the hot ones on their fast path."""
+"""Schemathesis drives every route from the OpenAPI document, through the fast path too."""
 
 import subprocess
 import sys

@@ -3,7 +3,7 @@ import { useEffect, useState } from "./libraries.js";
 
 const KEY = "manyarms-key";
 const TIMEOUT_MS = 15_000;
-// A slow answer is a sign of a large experiment or a busy service, so it is asked for less often.
+// A slow answer means a large experiment or a busy service, so polling then slows down.
 const PAUSE_PER_ANSWER = 5;
 const LONGEST_PAUSE_MS = 10_000;
 

@@ -6,7 +6,7 @@ import { Card, Name, Pager, Problem, Search, ShareBar } from "./parts.js";
 
 const ORDERS = { listed: "As listed", share: "By share", decisions: "By decisions", mean: "Best first" };
 
-// With prices, the best arm is not the one that sells most.
+// The mean times the margin, since with prices the best arm need not be the one that sells most.
 function worthOf({ mean, interval, margin, comparable }) {
   if (!comparable || mean === null) return null;
   return { mean: mean * margin, ends: interval.map((end) => end * margin).sort((a, b) => a - b) };
@@ -24,7 +24,7 @@ const Whisker = ({ mean, ends: [low, high], scale, colour }) => html`
     <i style=${{ left: `${scale(mean)}%` }} />
   </span>`;
 
-// An arm that was seen only on traffic of its own must not be set beside the others.
+// An arm that never shared traffic with the others has a mean that cannot be compared with theirs.
 const Unknown = ({ mean, margin }) =>
   mean === null ? amount(null) : html`unknown<small>${amount(mean * margin)} observed</small>`;
 

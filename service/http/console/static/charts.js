@@ -58,7 +58,7 @@ function ShareChart({ history, colours, x, byTime }) {
     </ul>`;
 }
 
-// An arm that was dropped early keeps the upper bound far above the curve, which would flatten it.
+// Caps the axis. An arm that was dropped early keeps the upper bound so high that the curve would look flat.
 function ceilingOf(highs, estimates) {
   const [high, estimate] = [1.05 * Math.max(...highs), Math.max(...estimates)];
   return (estimate > 0 ? Math.min(high, REGRET_HEADROOM * estimate) : high) || 1;

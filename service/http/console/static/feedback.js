@@ -1,4 +1,4 @@
-// The health of the join between decisions and their feedback.
+// How many decisions get feedback, and how late it comes.
 import { count, duration, percent } from "./format.js";
 import { html } from "./libraries.js";
 import { Card } from "./parts.js";

@@ -43,7 +43,7 @@ export function verdict(lift) {
   return lift?.interval[1] < 0 ? "bad" : "unsure";
 }
 
-// A lift that can only be bounded has no figure worth showing: its value is a cautious end.
+// When only bounds on a lift are known, its value is one of the bounds, so only the sign is shown.
 export function liftText(lift) {
   if (lift?.method === "bounds") return { good: "Positive", bad: "Negative", unsure: "Unclear" }[verdict(lift)];
   return lift?.relative == null ? amount(lift?.per_decision) : change(lift.relative);

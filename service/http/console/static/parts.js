@@ -30,7 +30,7 @@ export const ShareBar = ({ share, colour }) => html`
     <span>${percent(share)}</span>
   </span>`;
 
-// Old figures must never pass for live ones.
+// After a failed poll, says how old the figures are.
 export const Freshness = ({ error, at }) => at && html`
   <span class="freshness ${error ? "stale" : ""}">${error ? `As of ${clock(at)}` : "Live"}</span>`;
 

@@ -4,7 +4,7 @@ import { percent } from "./format.js";
 import { html, useState } from "./libraries.js";
 import { Card, Field, Name, Problem, fieldsOf } from "./parts.js";
 
-// A feature may have any name, so its field is named by its place.
+// A feature may have any name, so its form field is named by its index.
 const Feature = ({ name, kind, place }) => html`
   <${Field} label=${name}>
     ${Array.isArray(kind)
