@@ -7,60 +7,53 @@ sends the smallest bodies, without ids. Taking turns call by call exposes both t
 import argparse
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from inspect import isawaitable
 from statistics import median
 from time import perf_counter
+from typing import Any
 
 import httpx
 
 from manyarms_client import AsyncClient, Client
 from manyarms_client.wire import new_id
 
-# ruff: noqa: ASYNC212 (one caller at a time, so the blocking client holds nothing up)
 
-Visit = Callable[[], Awaitable[None]]
+async def finished(call: Any) -> Any:
+    """The result of a call to either kind of client."""
+    return await call if isawaitable(call) else call
 
 
-async def compare(label: str, bare: Visit, wrapped: Visit, rounds: int) -> None:
-    seconds: dict[Visit, list[float]] = {bare: [], wrapped: []}
+async def compare(http: Any, client: Any, url: str, name: str, rounds: int) -> None:
+    async def bare() -> None:
+        decision = (await finished(http.post(f"{url}/choose", json={"experiment": name}))).json()
+        event = {"decision_id": decision["decision_id"], "reward": 1}
+        (await finished(http.post(f"{url}/feedback", json=event))).json()
+
+    async def wrapped() -> None:
+        decision = await finished(client.choose(name))
+        await finished(client.feedback(decision.decision_id, 1))
+
+    seconds: dict[object, list[float]] = {bare: [], wrapped: []}
     for index in range(rounds):
         for visit in (bare, wrapped) if index % 2 else (wrapped, bare):
             start = perf_counter()
             await visit()
             seconds[visit].append(perf_counter() - start)
     base, ours = (median(seconds[visit]) / 2 * 1e6 for visit in (bare, wrapped))
+    label = type(client).__name__
     print(f"{label}: httpx {base:.0f} us a call, client {ours:.0f} us ({ours / base - 1:+.1%})")
 
 
 async def main(url: str, rounds: int) -> None:
     name, key = f"client-benchmark-{new_id()}", os.environ.get("MANYARMS_KEY")
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    http, async_http = httpx.Client(headers=headers), httpx.AsyncClient(headers=headers)
-    client, async_client = Client(url), AsyncClient(url)
-
-    async def bare() -> None:
-        decision = http.post(f"{url}/choose", json={"experiment": name}).json()
-        event = {"decision_id": decision["decision_id"], "reward": 1}
-        http.post(f"{url}/feedback", json=event).json()
-
-    async def wrapped() -> None:
-        client.feedback(client.choose(name).decision_id, 1)
-
-    async def async_bare() -> None:
-        decision = (await async_http.post(f"{url}/choose", json={"experiment": name})).json()
-        event = {"decision_id": decision["decision_id"], "reward": 1}
-        (await async_http.post(f"{url}/feedback", json=event)).json()
-
-    async def async_wrapped() -> None:
-        await async_client.feedback((await async_client.choose(name)).decision_id, 1)
-
-    with http, client:
+    with httpx.Client(headers=headers) as http, Client(url) as client:
         # The cheapest policy, so that the service's own time hides as little as possible.
         client.put_experiment(name, {"arms": ["a", "b"], "policy": "uniform"})
         try:
-            await compare("Client", bare, wrapped, rounds)
-            async with async_http, async_client:
-                await compare("AsyncClient", async_bare, async_wrapped, rounds)
+            await compare(http, client, url, name, rounds)
+            async with httpx.AsyncClient(headers=headers) as async_http, AsyncClient(url) as ours:
+                await compare(async_http, ours, url, name, rounds)
         finally:
             client.delete_experiment(name)
 

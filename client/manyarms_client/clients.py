@@ -56,11 +56,9 @@ class _BaseClient(ABC):
         """
         self._session = Session(url, key, timeout, bulk_timeout, retries, cooldown)
         self._new_outbox = partial(Outbox, self._session, buffer_size, on_undelivered)
-        self._http_options = dict(http_options or {})
-        self._http_options["headers"] = {
-            **self._session.headers,
-            **self._http_options.get("headers", {}),
-        }
+        options = dict(http_options or {})
+        headers = {**self._session.headers, **options.get("headers", {})}
+        self._http_options: dict[str, Any] = options | {"headers": headers}
         _reopen_if_forked()
         self._open()
 
@@ -69,7 +67,7 @@ class _BaseClient(ABC):
         _open_clients.add(self)
 
     @abstractmethod
-    def _start_delivery(self) -> None: ...
+    def _enqueue(self, body: bytes | None) -> None: ...
 
     def feedback_later(
         self,
@@ -79,9 +77,7 @@ class _BaseClient(ABC):
     ) -> None:
         """Like `feedback`, but returns at once. The event is sent in a batch, in the background."""
         _reopen_if_forked()
-        body = wire.feedback_body({"decision_id": decision_id, "reward": reward, **options})
-        if self._outbox.add(body):
-            self._start_delivery()
+        self._enqueue(wire.feedback_body({"decision_id": decision_id, "reward": reward, **options}))
 
     @property
     def background_counts(self) -> Counter[str]:
@@ -102,7 +98,7 @@ def _blocking(
 
 
 class Client(_BaseClient):
-    """Make one and share it: it is safe across threads and survives a fork."""
+    """The blocking client. Make one and share it: it is safe across threads and survives a fork."""
 
     choose = _blocking(deciding.choose)
     choose_batch = _blocking(deciding.choose_batch)
@@ -142,9 +138,10 @@ class Client(_BaseClient):
         super()._open()
         self._http = httpx.Client(**self._http_options)
 
-    def _start_delivery(self) -> None:
-        _flush_when_child_ends(_pid)
-        Thread(target=self._deliver, name="manyarms-feedback", daemon=True).start()
+    def _enqueue(self, body: bytes | None) -> None:
+        if self._outbox.add(body):
+            _flush_when_child_ends(_pid)
+            Thread(target=self._deliver, name="manyarms-feedback", daemon=True).start()
 
     def _deliver(self) -> None:
         try:
@@ -161,14 +158,11 @@ class Client(_BaseClient):
             except StopIteration as finished:
                 result: T = finished.value
                 return result
-            if isinstance(step, Pause):
-                time.sleep(step.seconds)
-                outcome = None
-                continue
             try:
-                outcome = self._http.request(
-                    step.method, step.url, content=step.content, timeout=step.timeout
-                )
+                if isinstance(step, Pause):
+                    time.sleep(step.seconds)
+                else:
+                    outcome = self._http.request(**step)
             except httpx.RequestError as error:
                 outcome = error
 
@@ -223,24 +217,16 @@ class AsyncClient(_BaseClient):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def feedback_later(
-        self,
-        decision_id: str | EllipsisType | None = ...,
-        reward: SupportsFloat | None = None,
-        **options: Unpack[FeedbackOptions],
-    ) -> None:
-        """Like `feedback`, but not awaited. The event is sent in a batch, in the background."""
-        asyncio.get_running_loop()  # outside the loop, fail before the event is taken
-        super().feedback_later(decision_id, reward, **options)
-
     def _open(self) -> None:
         super()._open()
         self._http = httpx.AsyncClient(**self._http_options)
         self._delivery: asyncio.Task[None] | None = None
 
-    def _start_delivery(self) -> None:
-        self._delivery = asyncio.create_task(self._run(self._outbox.deliver()))
-        self._delivery.add_done_callback(self._report_if_cancelled)
+    def _enqueue(self, body: bytes | None) -> None:
+        asyncio.get_running_loop()  # outside the loop, fail before the event is taken
+        if self._outbox.add(body):
+            self._delivery = asyncio.create_task(self._run(self._outbox.deliver()))
+            self._delivery.add_done_callback(self._report_if_cancelled)
 
     def _report_if_cancelled(self, delivery: asyncio.Task[None]) -> None:
         _reopen_if_forked()
@@ -255,14 +241,11 @@ class AsyncClient(_BaseClient):
             except StopIteration as finished:
                 result: T = finished.value
                 return result
-            if isinstance(step, Pause):
-                await asyncio.sleep(step.seconds)
-                outcome = None
-                continue
             try:
-                outcome = await self._http.request(
-                    step.method, step.url, content=step.content, timeout=step.timeout
-                )
+                if isinstance(step, Pause):
+                    await asyncio.sleep(step.seconds)
+                else:
+                    outcome = await self._http.request(**step)
             except httpx.RequestError as error:
                 outcome = error
 
@@ -274,7 +257,7 @@ _pid, _reopening = os.getpid(), Lock()
 def _reopen_if_forked() -> None:
     """A forked child must neither share its parent's sockets nor resend its feedback.
 
-    Every call asks, since a server that forks in C, as uWSGI does, may skip Python's hooks.
+    Every call checks, since a server that forks in C, as uWSGI does, may skip Python's hooks.
     """
     global _pid
     if _pid == os.getpid():

@@ -1,8 +1,8 @@
 """Choosing and feedback. Each function becomes a method of both clients."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from operator import itemgetter
 from types import EllipsisType
 from typing import Any, SupportsFloat, TypeVar, Unpack
 
@@ -21,7 +21,7 @@ from manyarms_client.session import Session, Steps
 
 T = TypeVar("T")
 
-log = logging.getLogger("manyarms_client")
+_status_of: Callable[[Any], Status] = itemgetter("status")
 
 
 def choose(
@@ -29,15 +29,14 @@ def choose(
 ) -> Steps[Decision]:
     """Ask which arm to serve. With a `default`, an outage gives that arm instead of an error."""
     body = wire.choose_body({"experiment": experiment, **options})
-    if options.get("default") and session.is_resting():
+    if options.get("default") and session.in_cooldown():
         return _fallback(options)
     try:
-        answer = yield from session.call("POST", "/choose", body, session.timeout)
-        return _read(session, decision_of, answer)
+        return (yield from session.call("POST", "/choose", body, decision_of, session.timeout))
     except UnavailableError as error:
         if not options.get("default"):
             raise
-        _note_outage(session, error)
+        session.start_cooldown(error)
         return _fallback(options)
 
 
@@ -47,7 +46,7 @@ def choose_batch(
     """Any number of decisions, in order. A request that failed has its error in its place."""
     requests = list(requests)
     has_defaults = all(request.get("default") for request in requests)
-    if has_defaults and session.is_resting():
+    if has_defaults and session.in_cooldown():
         return [_fallback(request) for request in requests]
     results: list[Decision | ManyarmsError] = []
     try:
@@ -56,7 +55,7 @@ def choose_batch(
     except UnavailableError as error:
         if not (results or any(request.get("default") for request in requests)):
             raise
-        _note_outage(session, error)
+        session.start_cooldown(error)
         results += [error] * (len(requests) - len(results))
     return [
         _fallback(request)
@@ -77,10 +76,8 @@ def feedback(
     body = wire.feedback_body({"decision_id": decision_id, "reward": reward, **options})
     if body is None:
         return "ignored"
-    answer = yield from session.call(
-        "POST", "/feedback", body, session.timeout, grace=session.feedback_grace
-    )
-    return _read(session, _status_of, answer)
+    timeout, grace = session.timeout, session.feedback_grace
+    return (yield from session.call("POST", "/feedback", body, _status_of, timeout, grace=grace))
 
 
 def feedback_batch(
@@ -112,25 +109,8 @@ def _send_batch(
             for item, _ in zip(answer["results"], batch, strict=True)
         ]
 
-    answer = yield from session.call("POST", path, wire.batch_body(batch), session.bulk_timeout)
-    return _read(session, read_all, answer)
-
-
-def _read(session: Session, read: Callable[[Any], T], answer: Any) -> T:
-    try:
-        return read(answer)
-    except (KeyError, TypeError, ValueError) as error:
-        raise session.stranger() from error
-
-
-def _status_of(answer: Any) -> Status:
-    status: Status = answer["status"]
-    return status
-
-
-def _note_outage(session: Session, error: UnavailableError) -> None:
-    session.rest()
-    log.warning("Serving default arms. %s", error)
+    body = b'{"requests":[%b]}' % b",".join(batch)
+    return session.call("POST", path, body, read_all, session.bulk_timeout)
 
 
 def _fallback(options: ChooseOptions) -> Decision:

@@ -5,12 +5,12 @@ from typing import Any
 
 
 class ManyarmsError(Exception):
+    """The base of the client's errors."""
+
     def __init__(self, detail: str, code: str | None = None, status: int | None = None) -> None:
         super().__init__(detail)
-        self.code = code
-        """The service's stable name for the problem, if it gave one."""
-        self.status = status
-        """The HTTP status, if there was an answer."""
+        self.code = code  # the service's stable name for the problem, if it gave one
+        self.status = status  # the HTTP status, if there was an answer
 
 
 class UnavailableError(ManyarmsError):

@@ -24,7 +24,7 @@ def empty_pools(http_options: dict[str, Any]) -> None:
 
 
 def _pools_in(transports: list[object]) -> Iterator[Any]:
-    """A transport may wrap others, for retries or tracing, under any name."""
+    """Searches all references, since a transport may wrap others, for retries or tracing."""
     from httpcore import AsyncConnectionPool, ConnectionPool
 
     queue, seen = deque(transports), set[int]()

@@ -28,8 +28,7 @@ def _call(
     query = "&".join(f"{flag}=true" for flag, is_set in flags.items() if is_set)
     path = "/".join(["/experiments", *quoted]) + (f"?{query}" if query else "")
     content = None if body is None else wire.encode(body)
-    answer: Json = yield from session.call(method, path, content, session.bulk_timeout, repeatable)
-    return answer
+    return session.call(method, path, content, dict, session.bulk_timeout, repeatable)
 
 
 def list_experiments(session: Session, /) -> Steps[list[Json]]:

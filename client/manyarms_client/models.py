@@ -1,4 +1,4 @@
-"""What goes in and comes out."""
+"""The types of the client's arguments and results."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ Status = Literal["applied", "duplicate", "late", "stale", "ignored"]
 
 
 class ChooseOptions(TypedDict, total=False):
+    """The keyword arguments of `choose`."""
+
     unit: str | int | None
     """The user or session."""
     context: Mapping[str, Any] | None
@@ -25,10 +27,14 @@ class ChooseOptions(TypedDict, total=False):
 
 
 class ChooseRequest(ChooseOptions, total=False):
+    """One item of `choose_batch`."""
+
     experiment: Required[str]
 
 
 class FeedbackOptions(TypedDict, total=False):
+    """The keyword arguments of `feedback` and `feedback_later`."""
+
     rewards: Mapping[str, SupportsFloat] | None
     """Full feedback: a reward for every arm."""
     shown: bool | None
@@ -43,12 +49,16 @@ class FeedbackOptions(TypedDict, total=False):
 
 
 class FeedbackEvent(FeedbackOptions, total=False):
+    """One item of `feedback_batch`."""
+
     decision_id: str | None
     reward: SupportsFloat | None
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """The arm to serve, and the id that feedback on it must name."""
+
     arm: str
     decision_id: str | None
     """None for a fallback. Feedback on None is ignored, so it needs no special case."""

@@ -1,4 +1,4 @@
-"""The bounded buffer behind `feedback_later`. Every event is delivered or reported, once."""
+"""Background feedback."""
 
 import json
 from collections import Counter, deque
@@ -10,17 +10,16 @@ from time import monotonic, time
 from typing import NamedTuple
 
 from manyarms_client import wire
-from manyarms_client.deciding import log, send_feedback
+from manyarms_client.deciding import send_feedback
 from manyarms_client.errors import BufferFullError, ManyarmsError, UnavailableError
 from manyarms_client.models import Status, Undelivered
-from manyarms_client.session import Pause, Session, Steps, backoff
+from manyarms_client.session import Pause, Session, Steps, backoff, log
 
-_LINGER = 0.05
-"""Seconds that an event waits for others to share its request."""
+_LINGER = 0.05  # seconds that an event waits for others to share its request
 _FLUSH_POLL = 0.005
 _DATED_AFTER = 2.0
-"""An event held for longer says when it happened. A prompt one leaves that to the service's
-clock, which this machine's may not match."""
+"""An event that was held for longer is sent with the time when it happened. Other events get the
+service's time, since this machine's clock may be wrong."""
 
 
 class _Waiting(NamedTuple):
@@ -30,9 +29,8 @@ class _Waiting(NamedTuple):
     def dated(self) -> bytes:
         if time() - self.since < _DATED_AFTER:
             return self.body
-        return wire.encode(
-            {"time": datetime.fromtimestamp(self.since, UTC)} | json.loads(self.body)
-        )
+        happened = datetime.fromtimestamp(self.since, UTC)
+        return wire.encode({"time": happened} | json.loads(self.body))
 
 
 def log_undelivered(lost: Undelivered) -> None:
@@ -40,13 +38,14 @@ def log_undelivered(lost: Undelivered) -> None:
 
 
 class Outbox:
+    """The bounded buffer behind `feedback_later`. Every event is delivered or reported, once."""
+
     def __init__(
         self, session: Session, size: int, report: Callable[[Undelivered], object]
     ) -> None:
         self._session, self._size, self._report = session, size, report
         self._lock = Lock()
-        self._waiting: deque[_Waiting] = deque()
-        """Oldest first. An event stays here while it is being sent."""
+        self._waiting: deque[_Waiting] = deque()  # oldest first, including those being sent
         self._settled = 0
         self._counts: Counter[str] = Counter()
         self._has_sender = self._is_closed = False
@@ -57,7 +56,7 @@ class Outbox:
             return self._counts + Counter(waiting=len(self._waiting))
 
     def add(self, body: bytes | None) -> bool:
-        """Whether the caller must now start `deliver`."""
+        """Returns whether the caller must now start `deliver`."""
         with self._lock:
             if self._is_closed:
                 raise RuntimeError("the client is closed")

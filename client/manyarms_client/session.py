@@ -5,12 +5,13 @@ client does that in its own way, blocking or awaiting.
 """
 
 import json
+import logging
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import lru_cache
 from random import SystemRandom
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import httpx
 
@@ -19,7 +20,12 @@ from manyarms_client.errors import ManyarmsError, UnavailableError, error_of, is
 T = TypeVar("T")
 
 
-class Send(NamedTuple):
+log = logging.getLogger("manyarms_client")
+
+
+class Send(TypedDict):
+    """The arguments of httpx's `request`. The generator is sent the response, or httpx's error."""
+
     method: str
     url: httpx.URL
     content: bytes | None
@@ -27,21 +33,24 @@ class Send(NamedTuple):
 
 
 class Pause(NamedTuple):
+    """Asks the client to sleep."""
+
     seconds: float
 
 
 Steps = Generator[Send | Pause, Any, T]
-"""A `Send` is answered with the response, or with httpx's error."""
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _FIRST_BACKOFF = 0.02
-_TIMEOUT, _FEEDBACK_GRACE = 1.0, 2.0
-"""The defaults. On a Redis without WAIT, a reward takes just over a second to be confirmed."""
+_TIMEOUT = 1.0
+_FEEDBACK_GRACE = 2.0  # on a Redis without WAIT, confirming a reward takes just over a second
 _parse_url = lru_cache(maxsize=256)(httpx.URL)
 _jitter = SystemRandom()  # leaves the application's seeded generator alone
 
 
 class Session:
+    """A client's settings, and the rules for retries and for the cooldown after an outage."""
+
     def __init__(
         self,
         url: str | None,
@@ -58,9 +67,8 @@ class Session:
             raise ValueError("the URL should start with http:// or https://")
         if not (key.isascii() and key.isprintable()):
             raise ValueError("the key should have only printable ASCII")
-        timeout, self.feedback_grace = (
-            (_TIMEOUT, _FEEDBACK_GRACE) if timeout is None else (timeout, 0.0)
-        )
+        self.feedback_grace = _FEEDBACK_GRACE if timeout is None else 0.0
+        timeout = _TIMEOUT if timeout is None else timeout
         if min(timeout, bulk_timeout) <= 0 or min(retries, cooldown) < 0:
             raise ValueError("timeouts should be positive, and retries and cooldown not negative")
         self._url = url.rstrip("/")
@@ -70,31 +78,33 @@ class Session:
             self.headers["Authorization"] = f"Bearer {key}"
         self.timeout, self.bulk_timeout = timeout, bulk_timeout
         self._retries, self._cooldown = retries, cooldown
-        self._resting_until: float | None = None
+        self._cooldown_until: float | None = None
 
-    def is_resting(self) -> bool:
+    def in_cooldown(self) -> bool:
         """Whether a call that has a default should skip a service that just failed."""
-        if self._resting_until is None:
+        if self._cooldown_until is None:
             return False
-        if monotonic() < self._resting_until:
+        if monotonic() < self._cooldown_until:
             return True
-        # This caller finds out whether it is back; the others need not wait with it.
-        self._resting_until = monotonic() + self.timeout
+        # Only this caller finds out whether the service is back. The others keep their defaults.
+        self._cooldown_until = monotonic() + self.timeout
         return False
 
-    def rest(self) -> None:
-        self._resting_until = monotonic() + self._cooldown if self._cooldown else None
+    def start_cooldown(self, error: UnavailableError) -> None:
+        log.warning("Serving default arms. %s", error)
+        self._cooldown_until = monotonic() + self._cooldown if self._cooldown else None
 
     def call(
         self,
         method: str,
         path: str,
         content: bytes | None,
+        read: Callable[[Any], T],
         timeout: float,
         repeatable: bool = True,
         grace: float = 0.0,
-    ) -> Steps[Any]:
-        """The answer's JSON. All attempts together get `timeout` seconds.
+    ) -> Steps[T]:
+        """Returns what `read` makes of the answer's JSON. All attempts share `timeout` seconds.
 
         `grace` adds time to wait for answers, but not to pause after refusals.
         """
@@ -104,11 +114,11 @@ class Session:
         allowed = timeout / 2 if self._retries and repeatable else timeout
         attempt, refusal = 0, None
         while True:
-            outcome = yield Send(method, url, content, allowed)
+            outcome = yield Send(method=method, url=url, content=content, timeout=allowed)
             if isinstance(outcome, httpx.Response) and not is_transient(outcome.status_code):
-                self._resting_until = None
-                return self._answer(outcome)
-            # It names the cause, which a later attempt that runs out of time does not.
+                self._cooldown_until = None
+                return self._answer(outcome, read)
+            # The last refusal is kept, since it names the cause and a later timeout does not.
             refusal = outcome if isinstance(outcome, httpx.Response) else refusal
             left = deadline - monotonic()
             share = (left - grace) / (self._retries - attempt + 1)
@@ -125,20 +135,22 @@ class Session:
             yield Pause(pause)
             attempt += 1
 
-    def _answer(self, response: httpx.Response) -> Any:
-        if response.status_code == httpx.codes.NO_CONTENT:
-            return None
-        if response.is_success and (answer := _object_in(response)):
-            return answer
-        raise self._error(response)
+    def _answer(self, response: httpx.Response, read: Callable[[Any], T]) -> T:
+        answer = _object_in(response)
+        if not (response.is_success and (answer or response.status_code == httpx.codes.NO_CONTENT)):
+            raise self._error(response)
+        try:
+            return read(answer)
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._not_manyarms(200) from error
 
     def _error(self, response: httpx.Response) -> ManyarmsError:
         problem, status = _object_in(response), response.status_code
         if response.is_error and "code" in problem and "detail" in problem:
             return error_of(problem, status)
-        return self.stranger(status)
+        return self._not_manyarms(status)
 
-    def stranger(self, status: int = 200) -> UnavailableError:
+    def _not_manyarms(self, status: int) -> UnavailableError:
         return UnavailableError(
             f"{self._shown_url} answered {status}, but not as manyarms does. "
             "Check the URL, and any proxy in between.",

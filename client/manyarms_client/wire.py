@@ -38,7 +38,7 @@ def new_id() -> str:
     return token_urlsafe(12)
 
 
-def _identified(fields: Mapping[str, object], id_field: str) -> bytes:
+def _with_id(fields: Mapping[str, object], id_field: str) -> bytes:
     """The id is part of the bytes, so every retry carries the same one."""
     body = {name: value for name, value in fields.items() if value is not None}
     if id_field not in body:
@@ -47,13 +47,13 @@ def _identified(fields: Mapping[str, object], id_field: str) -> bytes:
 
 
 def choose_body(request: Mapping[str, object]) -> bytes:
-    return _identified({**request, "default": None}, "request_id")
+    return _with_id({**request, "default": None}, "request_id")
 
 
 def feedback_body(event: Mapping[str, object]) -> bytes | None:
-    """None for feedback on a fallback, which there is no point in sending.
+    """Returns None for feedback on a fallback, whose id is None, since it need not be sent.
 
-    An id of `...` was left out, as in feedback by unit. None is always a fallback's.
+    An id of `...` means that the caller left it out, as in feedback by unit.
     """
     if hasattr(event.get("decision_id"), "decision_id"):
         raise TypeError("pass decision.decision_id, not the decision itself")
@@ -63,7 +63,7 @@ def feedback_body(event: Mapping[str, object]) -> bytes | None:
         event = {**event, "decision_id": None}
     if hasattr(reward := event.get("reward", ""), "__float__"):
         event = {**event, "reward": float(reward)}  # so that True is 1
-    return _identified(event, "event_id")
+    return _with_id(event, "event_id")
 
 
 def batches(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
@@ -77,7 +77,3 @@ def batches(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
         size += len(body)
     if batch:
         yield batch
-
-
-def batch_body(batch: list[bytes]) -> bytes:
-    return b'{"requests":[' + b",".join(batch) + b"]}"
