@@ -41,7 +41,6 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         # The objects loaded so far are never freed, so the collector need not scan them.
         gc.freeze()
-        gc.set_threshold(50_000)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if not self.started:
@@ -91,6 +90,7 @@ def main() -> None:
     # Ctrl-C reaches the whole process group. uvicorn handles it while serving.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    gc.set_threshold(50_000)  # collecting less often speeds up both the start and requests
     listener, master = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
     configure_logs(Settings())
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
