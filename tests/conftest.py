@@ -24,13 +24,14 @@ Others:
     manyarms         manyarms("list", "--json", env={...}) runs the command -> CompletedProcess
 """
 
+import compileall
+import gc
 import itertools
 import os
 import socket
 import subprocess
 from contextlib import ExitStack
 
-import httpx
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -38,7 +39,7 @@ from hypothesis import HealthCheck, settings
 from loadtest.programs import MissingProgram, find_program
 from loadtest.servers import HOST, MANYARMS, RedisServer, Service, clean_environment
 from service.process.redis_program import find_redis_program
-from tests.service.staged import Staged
+from tests.service.staged import Staged, http_client
 
 settings.register_profile(
     "manyarms",
@@ -50,9 +51,21 @@ settings.register_profile(
 settings.load_profile("manyarms")
 
 
+def pytest_configure(config):
+    gc.set_threshold(50_000)  # as in a worker; the default spends much of a run collecting
+    # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source anew.
+    for package in ("service", "policies", "loadtest"):
+        compileall.compile_dir(config.rootpath / package, quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    """Long tests go first, so that no test process is left working alone at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+    gc.freeze()
+
+
 def _client(service, key=None):
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    return httpx.Client(base_url=service.url, headers=headers, timeout=60, trust_env=False)
+    return http_client(service.url, headers={"Authorization": f"Bearer {key}"} if key else {})
 
 
 @pytest.fixture(scope="session")

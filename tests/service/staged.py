@@ -4,6 +4,7 @@ The same calls in the same order get the same decisions, and time stands still u
 moves it. The `staged` fixture is one of these. It has no /metrics, which needs worker processes.
 """
 
+import asyncio
 import itertools
 import socket
 import threading
@@ -21,20 +22,44 @@ from tests.service.calls import ok, stats
 START = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
 
 
+def http_client(url, **options):
+    """There is no TLS to verify, and loading the trusted certificates would slow every test."""
+    return httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False, **options)
+
+
+class _Server(uvicorn.Server):
+    """Stops at once. uvicorn's own sleeps would add 0.2 s to every test."""
+
+    stop = None
+
+    async def main_loop(self):
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+        self.stop = lambda: loop.call_soon_threadsafe(stopping.set)
+        await self.on_tick(0)
+        await stopping.wait()
+
+    async def shutdown(self, sockets):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await self.lifespan.shutdown()
+
+
 class Worker:
     def __init__(self, redis_url, seed, clock):
         listener = socket.create_server((HOST, 0))
         self.url = f"http://{HOST}:{listener.getsockname()[1]}"
         settings = Settings(redis_url=redis_url)
-        self._server = uvicorn.Server(server_config(lambda: create_app(settings, seed, clock)))
+        self._server = _Server(server_config(lambda: create_app(settings, seed, clock)))
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
-        wait_until(lambda: self._server.started, "a worker to start")
-        self.api = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        wait_until(lambda: self._server.stop, "a worker to start")
+        self.api = http_client(self.url)
 
     def stop(self):
         self.api.close()
-        self._server.should_exit = True
+        self._server.stop()
         self._thread.join(60)
 
 

@@ -173,6 +173,7 @@ class Experiment(RuleBasedStateMachine):
         self.api(0).delete(f"/experiments/{self.name}").raise_for_status()
 
 
+@pytest.mark.long
 def test_the_stats_agree_with_a_ledger(staged, monkeypatch):
     monkeypatch.setattr("service.domain.stored_definition._FEWEST_REMEMBERED", 1)
     staged.add_worker()

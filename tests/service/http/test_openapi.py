@@ -4,12 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_schema_conformance"
 )
 
 
+@pytest.mark.long
 def test_no_request_gets_a_5xx_or_an_undocumented_answer(start_service, connect, tmp_path):
     service = start_service()
     # The document's examples name this experiment, so they get past a 404.

@@ -9,13 +9,14 @@ from urllib.parse import urlsplit
 import pytest
 
 from service.domain import limits
+from service.http import connection as guard
 from tests.service.calls import choose
 
 
 @pytest.fixture
 def dial(service, cleanup):
-    def connect():
-        address = urlsplit(service.url)
+    def connect(url=service.url):
+        address = urlsplit(url)
         return cleanup.enter_context(socket.create_connection((address.hostname, address.port), 30))
 
     return connect
@@ -89,10 +90,14 @@ def test_the_limit_on_headers(dial, more, status):
     assert connection.recv(100).startswith(b"HTTP/1.1 %d" % status)
 
 
-def test_stalled_clients_are_dropped(dial, api):
+def test_stalled_clients_are_dropped(dial, staged, monkeypatch):
+    assert limits.STALLED_SECONDS + guard._CHECK_SECONDS < 30
+    monkeypatch.setattr(limits, "STALLED_SECONDS", 1)
+    monkeypatch.setattr(guard, "_CHECK_SECONDS", 0.2)
     starts = [b"", b"POST /cho", post("{}")[:-1], post("{}", "/experiments/x/import")[:-1]]
-    connections = [dial() for _ in starts]
-    for connection, start in zip(connections, starts, strict=True):
-        connection.sendall(start)
-    assert api.get("/healthz").status_code == 200
+    connections = []
+    for start in starts:
+        connections.append(dial(staged.url))
+        connections[-1].sendall(start)
+    assert staged.api.get("/healthz").status_code == 200
     assert [until_closed(each)[:12] for each in connections] == [""] + ["HTTP/1.1 408"] * 3

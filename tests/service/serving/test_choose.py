@@ -262,6 +262,7 @@ def test_a_misspelt_arm_is_not_matched_against_a_whole_catalogue(api, new_experi
     assert ("did you mean 'item-1'" in problem["detail"]) == hinted
 
 
+@pytest.mark.long
 def test_a_batch_over_hundreds_of_experiments_gets_no_fallback(start_service, connect):
     api = connect(start_service())
     requests = [{"experiment": f"e{index}"} for index in range(1000)]

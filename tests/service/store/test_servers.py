@@ -9,9 +9,11 @@ import pytest
 
 from loadtest.servers import HOST, free_port, wait_until
 from service.domain.errors import Unavailable
+from service.management import housekeeping
 from service.settings import Settings
 from service.store.preflight import check_redis
 from tests.service.calls import choose, choose_many, log, ok, reward_all, reward_sum, stats, status
+from tests.service.staged import Staged
 
 ROOT = Path(__file__).parents[3]
 RULES = re.search(
@@ -78,11 +80,11 @@ def test_the_docs_and_the_check_at_the_start_list_just_the_commands_that_are_use
     assert set(re.findall(r"\+(\w+)", RULES.upper())) == checked | {"EVAL", "INFO"}
 
 
-def test_an_experiment_is_listed_again_if_the_list_alone_is_lost(
-    start_redis, start_service, connect
-):
+def test_an_experiment_is_listed_again_if_the_list_alone_is_lost(start_redis, cleanup, monkeypatch):
+    assert housekeeping._RELIST_SECONDS < 60
+    monkeypatch.setattr(housekeeping, "_RELIST_SECONDS", 0.5)
     redis = start_redis()
-    api = connect(start_service(redis.url))
+    api = cleanup.enter_context(Staged(redis)).api
     ok(api.put("/experiments/kept", json={"arms": ["a"]}))
     redis.client.delete("manyarms:experiments")
     wait_until(lambda: ok(api.get("/experiments"))["experiments"], "the list")
