@@ -1,19 +1,21 @@
-"""An experiment's stored design: its definition, and every arm that it still remembers."""
+"""A definition as it is stored: with its version, and what must be remembered of earlier ones."""
 
-import msgpack
 from pydantic import BaseModel, Field
 
 from policies.core.problem import Resolution
 from service.domain import limits
 from service.domain.definition import Arm, Definition
 from service.domain.errors import ResetRequired
-from service.store.format.records import RANGES
 
 _FEWEST_REMEMBERED = 1_000
 _MOST_TOGGLES = 32
+REMEMBERED_RANGES = 7
+"""A stored outcome has three bits to name its range, or none."""
 
 
-class Member(BaseModel):
+class StoredArm(BaseModel):
+    """An arm that is listed now, or was removed and is still remembered."""
+
     id: int
     """Never issued again within an epoch."""
     toggles: list[int] = Field(default_factory=list)
@@ -21,38 +23,42 @@ class Member(BaseModel):
     removed: tuple[Arm, int] | None = None
     """The arm as it was, and when it went."""
     open_until: int = 0
-    """`Design.open_until` of the version that removed it."""
+    """`StoredDefinition.open_until` of the version that removed it."""
 
     def available_at(self, version: int) -> bool:
         return sum(toggle <= version for toggle in self.toggles) % 2 == 1
 
 
-class Design(BaseModel):
+class StoredDefinition(BaseModel):
+    """One version of an experiment. Its field names are part of the stored format."""
+
     name: str
     version: int
     definition: Definition
-    members: dict[str, Member]
+    members: dict[str, StoredArm]
     """By arm name, in order of id. Each has a row in the state."""
     next_id: int
     ranges: dict[int, tuple[float, float]] = Field(default_factory=dict)
-    """The last few reward ranges, the current one last. A total that was held in one is taken
-    back as it was counted, though the range has changed since."""
+    """The last few reward ranges, the current one last. When a clipped reward is revised, the value
+    to subtract is the one that was counted, so the range of that time is needed."""
     resolution: Resolution | None = None
-    """Of what context has taught. It outlasts the number of arms that it was chosen for."""
+    """How finely context is encoded. It is fixed once there is data, even if the arms change."""
     described: bool = False
-    """Arms have had features, so the model that uses them stays though the last of those goes."""
+    """Whether arms have had features. If so, the model that uses them stays when they go."""
     open_until: int = 0
-    """When the windows of all earlier versions' decisions have closed. They may be the longer."""
+    """When the last window of an earlier version closes. Those may be longer than today's."""
 
     @classmethod
-    def first(cls, name: str, definition: Definition, version: int = 1) -> "Design":
+    def first(cls, name: str, definition: Definition, version: int = 1) -> "StoredDefinition":
         empty = cls(name=name, version=version - 1, definition=definition, members={}, next_id=0)
         return empty.revised(definition, now=0)
 
-    def revised(self, definition: Definition, now: int, crowded: bool = False) -> "Design":
+    def revised(
+        self, definition: Definition, now: int, short_of_room: bool = False
+    ) -> "StoredDefinition":
         """The next version. Raises ResetRequired if what was learned would lose its meaning.
 
-        If `crowded`, it remembers only the removed arms that may still get feedback.
+        If `short_of_room`, it remembers only the removed arms that may still get feedback.
         """
         was = self.arms()
         _check_keeps_meaning(self.definition, was, definition)
@@ -62,7 +68,7 @@ class Design(BaseModel):
         open_until, members = max(self.open_until, now + wait), {}
         for name in self.members | listed:
             if (member := self.members.get(name)) is None:
-                member, next_id = Member(id=next_id), next_id + 1
+                member, next_id = StoredArm(id=next_id), next_id + 1
             toggles = member.toggles
             if (name in listed and not listed[name].paused) != (len(toggles) % 2 == 1):
                 toggles = [*toggles[2 if len(toggles) >= _MOST_TOGGLES else 0 :], version]
@@ -71,13 +77,15 @@ class Design(BaseModel):
             if member.removed and removed:
                 # Format 1 has only the time of the removal.
                 until = member.open_until or removed[1] + wait
-            members[name] = Member(id=member.id, toggles=toggles, removed=removed, open_until=until)
-        for name in _forgotten(members, now, crowded):
+            members[name] = StoredArm(
+                id=member.id, toggles=toggles, removed=removed, open_until=until
+            )
+        for name in _arms_to_forget(members, now, short_of_room):
             del members[name]
         ranges, bounds = dict(self.ranges), (definition.reward.min, definition.reward.max)
         if ranges.get(last := next(reversed(ranges), 0)) != bounds:
-            ranges.pop(last % RANGES + 1, None)
-            ranges[last % RANGES + 1] = bounds
+            ranges.pop(last % REMEMBERED_RANGES + 1, None)
+            ranges[last % REMEMBERED_RANGES + 1] = bounds
         changed = {"version": version, "definition": definition, "members": members}
         changed |= {"next_id": next_id, "ranges": ranges, "open_until": open_until}
         return self.model_copy(update=changed)
@@ -90,19 +98,15 @@ class Design(BaseModel):
             for name, member in self.members.items()
         }
 
-    def issued_since(self, next_id: int) -> list[tuple[int, bytes]]:
-        """The names of new ids, which the log needs for longer than an arm is remembered."""
-        return [
-            (member.id, msgpack.packb(name))
-            for name, member in self.members.items()
-            if member.id >= next_id
-        ]
+    def names_from(self, first_id: int) -> dict[int, str]:
+        """Of the arms with this id or a later one. The log needs names after arms are forgotten."""
+        return {arm.id: name for name, arm in self.members.items() if arm.id >= first_id}
 
 
-def _forgotten(members: dict[str, Member], now: int, crowded: bool) -> list[str]:
-    """Removed arms cost time and memory, so a catalogue that keeps changing lets the oldest go."""
+def _arms_to_forget(members: dict[str, StoredArm], now: int, short_of_room: bool) -> list[str]:
+    """Removed arms cost time and memory, so beyond a limit the oldest are forgotten."""
     removed = sorted((each.removed[1], name) for name, each in members.items() if each.removed)
-    remembered = 0 if crowded else max(_FEWEST_REMEMBERED, 2 * (len(members) - len(removed)))
+    remembered = 0 if short_of_room else max(_FEWEST_REMEMBERED, 2 * (len(members) - len(removed)))
     spare = len(removed) - remembered
     return [
         name

@@ -168,7 +168,7 @@ async def _names(engine: Engine, prefix: str) -> list[str]:
     try:
         known = list(await engine.store.registered())
     except Unavailable:
-        known = [lane.view.experiment.name for lane in engine.lanes.values() if lane.view]
+        known = engine.known_names()
         if not known:
             raise
     names = sorted(name for name in known if name.startswith(prefix))
@@ -180,27 +180,27 @@ async def _names(engine: Engine, prefix: str) -> list[str]:
 async def _prefetch(
     engine: Engine, names: list[str], attributes: dict[str, Any], size: int
 ) -> dict[str, Result]:
-    lanes = [engine.lane(name) for name in names]
-    reads = await asyncio.gather(*[lane.sync() for lane in lanes], return_exceptions=True)
+    queues = [engine.queue(name) for name in names]
+    reads = await asyncio.gather(*[queue.sync() for queue in queues], return_exceptions=True)
     results: dict[str, Result] = {}
     drawn: dict[str, ChooseRequest] = {}
-    for name, lane, read in zip(names, lanes, reads, strict=True):
+    for name, queue, read in zip(names, queues, reads, strict=True):
         try:
             # Through an outage the last known definition serves, as it does for /choose.
             if isinstance(read, BaseException) and not (
-                isinstance(read, Unavailable) and lane.view
+                isinstance(read, Unavailable) and queue.copy.state
             ):
                 raise read
-            if (view := lane.view) is None:
+            if (state := queue.copy.state) is None:
                 raise UnknownExperiment(name)
-            if (definition := view.experiment.definition).confirm:
+            if (definition := state.experiment.definition).confirm:
                 # The attributes are meant for all flags, so each takes only those that it declares.
                 declared = attributes.keys() & {"targetingKey", *definition.context}
                 drawn[name] = _choice(name, {each: attributes[each] for each in declared})
             else:
                 # The same for every unit, and stored for none, though a sticky one asks for a unit.
                 anyone = ChooseRequest(experiment=name, unit="anyone")
-                results[name] = lane.fallback.decide(view, anyone) | {"reason": "preview"}
+                results[name] = queue.fallback.decide(state, anyone) | {"reason": "preview"}
         except ServiceError as error:
             results[name] = error
     return results | dict(zip(drawn, await _choose(engine, [*drawn.values()], size), strict=True))

@@ -1,30 +1,30 @@
 """Creating, changing, resetting and deleting experiments."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from service.domain.definition import ArmChange, ArmList, Definition
 from service.domain.errors import Unavailable, UnknownArm
 from service.domain.parsing import suggestion, validate
-from service.domain.stored_definition import Design
+from service.domain.stored_definition import StoredDefinition
 from service.management.revising import lost_by_reset, revised
-from service.serving.commit_queue import Lane
+from service.serving.commit_queue import CommitQueue
 from service.serving.engine import Engine
-from service.serving.epochs import begin
+from service.state.epochs import begin_epoch
 from service.state.experiment import Experiment
-from service.state.state import View
-from service.store.format.journal import Kind, pack_body
-from service.store.messages import Commit
-from service.store.store import confirm
+from service.state.state import State
+from service.store.format.journal import NewDefinition
+from service.store.messages import Writes
 
 ATTEMPTS = 50
-_COMMIT_MS = 5_000
 _LEAST_REMEMBERED_SECONDS = 30 * 86_400
 
 Edit = Callable[[Definition], Definition]
 
 
 class Defined(NamedTuple):
+    """The result of creating or changing an experiment."""
+
     definition: Definition
     """As stored."""
     is_new: bool
@@ -35,42 +35,44 @@ class Defined(NamedTuple):
 async def define(
     engine: Engine, name: str, change: Definition | Edit, reset: bool = False, dry_run: bool = False
 ) -> Defined:
-    """An edit needs the experiment to exist."""
+    """Store a whole definition, or apply an edit to that of an existing experiment."""
     for _ in range(ATTEMPTS):
-        view = await (lane := engine.lane(name)).sync()
+        state = await (queue := engine.queue(name)).sync()
         if isinstance(change, Definition):
             definition = change
-        elif view is None:
+        elif state is None:
             raise engine.unknown(name)
         else:
-            definition = change(view.experiment.definition)
+            definition = change(state.experiment.definition)
         unchanged = (
-            view and definition.model_dump_json() == view.experiment.definition.model_dump_json()
+            state and definition.model_dump_json() == state.experiment.definition.model_dump_json()
         )
         # Sending the same body twice changes nothing, even if it had to reset the first time.
-        lost = [] if unchanged else await _store(lane, view, name, definition, reset, dry_run)
+        lost = [] if unchanged else await _store(queue, state, name, definition, reset, dry_run)
         if lost is not None:
-            if view is None and not dry_run:
-                await engine.lane(name).sync()  # so that this worker can fall back on it at once
-            return Defined(definition, view is None, lost)
+            if state is None and not dry_run:
+                await engine.queue(name).sync()  # so that this worker can fall back on it at once
+            return Defined(definition, state is None, lost)
     raise contended()
 
 
 async def reset(engine: Engine, name: str) -> Definition:
     for _ in range(ATTEMPTS):
-        lane, view = await engine.synced(name)
-        if await _store(lane, view, name, view.experiment.definition, reset=True) is not None:
-            return view.experiment.definition
+        queue, state = await engine.synced(name)
+        if await _store(queue, state, name, state.experiment.definition, reset=True) is not None:
+            return state.experiment.definition
     raise contended()
 
 
 async def delete(engine: Engine, name: str) -> None:
-    lane, view = await engine.synced(name)
-    definition = view.experiment.definition
+    queue, state = await engine.synced(name)
+    definition = state.experiment.definition
     in_flight = definition.sticky + definition.reward.window + definition.retention
-    await engine.store.delete(lane.keys, round(1000 * max(in_flight, _LEAST_REMEMBERED_SECONDS)))
+    await engine.store.delete(
+        queue.copy.keys, round(1000 * max(in_flight, _LEAST_REMEMBERED_SECONDS))
+    )
     await engine.store.unregister(name)
-    if await engine.lane(name).sync():
+    if await engine.queue(name).sync():
         # It was created again in between, and must stay listed.
         await engine.store.register(name)
 
@@ -102,35 +104,28 @@ def with_arm_changed(name: str, change: ArmChange) -> Edit:
 
 
 async def _store(
-    lane: Lane, view: View | None, name: str, new: Definition, reset: bool, dry_run: bool = False
+    queue: CommitQueue,
+    state: State | None,
+    name: str,
+    new: Definition,
+    reset: bool,
+    dry_run: bool = False,
 ) -> list[str] | None:
     """What the change loses. None if another change came first, and then nothing is stored."""
-    if view is None or reset:
-        version = view.experiment.design.version + 1 if view else 1
-        experiment = Experiment(Design.first(name, new, version))
-        lost = lost_by_reset(view) if view else []
-        return lost if dry_run or await begin(lane, view, experiment) else None
-    old = view.experiment.design
-    experiment, lost = revised(view, new, lane.now)
+    if state is None or reset:
+        version = state.experiment.version + 1 if state else 1
+        experiment = Experiment(StoredDefinition.first(name, new, version))
+        lost = lost_by_reset(state) if state else []
+        return lost if dry_run or await begin_epoch(queue.copy, state, experiment) else None
+    old = state.experiment.stored
+    experiment, lost = revised(state, new, queue.copy.now)
     if dry_run:
         return lost
-    body = pack_body(Kind.DEFINITION, [experiment.stored])
-    if not await append(lane, view, body, arms=experiment.design.issued_since(old.next_id)):
+    new_arms = experiment.stored.names_from(old.next_id)
+    if not await queue.append(state, NewDefinition(experiment.json), Writes(new_arms=new_arms)):
         return None
-    await lane.store.announce(name)
+    await queue.copy.store.announce(name)
     return lost
-
-
-async def append(lane: Lane, view: View, body: bytes, **more: Any) -> bool:
-    commit = Commit(*lane.head_of(view, _COMMIT_MS), body, **more)
-    committed, replicated = await lane.store.commit(lane.keys, commit, durable=True)
-    if committed is None:
-        return False
-    await confirm(replicated)
-    await lane.sync()
-    if committed.snapshot_due:
-        await lane.save_snapshot()
-    return True
 
 
 def contended() -> Unavailable:

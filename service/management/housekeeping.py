@@ -1,4 +1,4 @@
-"""What a worker does unasked: watch Redis, keep definitions at hand, void, and trim the log."""
+"""A worker's background chores: watch Redis, load experiments, void, and trim the log."""
 
 import asyncio
 import logging
@@ -9,29 +9,27 @@ from itertools import islice
 
 from service.domain.errors import ServiceError, Unavailable
 from service.management.retention import Retention
-from service.serving.commit_queue import Lane
-from service.serving.committer import Doubt
-from service.serving.engine import LANES_AT_ONCE, Engine
+from service.serving.commit_queue import CommitQueue
+from service.serving.engine import EXPERIMENTS_AT_ONCE, Engine
 from service.store.connections.conditions import Condition
 from service.store.connections.node import Node
-from service.store.format.digests import chunk_digest
 from service.store.format.keys import REGISTRY_SLOT, Keys, key_of
 from service.store.store import Refused
 
 log = logging.getLogger(__name__)
 
-_CALM_SECONDS, _ALERT_SECONDS = 0.5, 0.05
+_USUAL_SECONDS, _QUICK_SECONDS = 0.5, 0.05
 _SYNC_SECONDS = 5.0
 _RELIST_SECONDS = 10.0
-_PARTING_SECONDS = 1.0
+_STOPPING_SECONDS = 1.0
 _STARTING_SECONDS = 10.0
 _SLOW_LOAD_SECONDS = 1.0
 _SWEPT_AT_ONCE = 50
-_MARKED_AT_ONCE = 2_000
-_LOG_CHUNKS = 256
 
 
 class Housekeeping:
+    """Runs each chore again and again, from `start` until `stop`."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine, self._store = engine, engine.store
         self._retention = Retention(engine)
@@ -40,7 +38,7 @@ class Housekeeping:
         self._stamp = 0.0
         self._unloaded: dict[str, int] = {}
         """Experiments that have changed since they were read, each with its slot."""
-        self._unswept: list[Lane] = []
+        self._unswept: list[CommitQueue] = []
         self._started, self._loaded = time.monotonic(), asyncio.Event()
 
     async def start(self) -> None:
@@ -64,18 +62,18 @@ class Housekeeping:
     async def stop(self) -> None:
         for task in (*self._chores, *self._watchers.values()):
             task.cancel()
-        # A commit in doubt may land a moment later, and nobody else knows to void it.
+        # A commit that timed out may land a moment later, and nobody else knows to void it.
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PARTING_SECONDS):
+            async with asyncio.timeout(_STOPPING_SECONDS):
                 while await self._void():  # noqa: ASYNC110
-                    await asyncio.sleep(_ALERT_SECONDS)
+                    await asyncio.sleep(_QUICK_SECONDS)
 
     def _pause(self) -> float:
         nodes = self._store.topology.nodes
-        uneasy = any(
+        troubled = any(
             not node.up or node.decisions_blocked_by or node.memory.share > 0.6 for node in nodes
         )
-        return _ALERT_SECONDS if uneasy else _CALM_SECONDS
+        return _QUICK_SECONDS if troubled else _USUAL_SECONDS
 
     async def _watch(self) -> None:
         """Each node has a watcher of its own, so that a dead one delays no news of the others."""
@@ -100,7 +98,7 @@ class Housekeeping:
                 self._unloaded |= {name: Keys(key_of(name)).slot for name in changed}
             names = (name for name, slot in list(self._unloaded.items()) if self._reachable(slot))
             failures: list[str | None] = []
-            while some := list(islice(names, LANES_AT_ONCE)):
+            while some := list(islice(names, EXPERIMENTS_AT_ONCE)):
                 failures += await asyncio.gather(*map(self._load, some))
             self._engine.health.note(Condition.LOAD_FAILED, next(filter(None, failures), None))
         finally:
@@ -109,7 +107,7 @@ class Housekeeping:
     async def _load(self, name: str) -> str | None:
         """Why it will be tried again, unless that is the state of Redis as a whole."""
         try:
-            await self._engine.lane(name).sync()
+            await self._engine.queue(name).sync()
         except Unavailable as error:
             node = self._store.topology.node_for(self._unloaded[name])
             return f"{name!r}: {error}" if node.up and not isinstance(error, Refused) else None
@@ -121,65 +119,43 @@ class Housekeeping:
     async def _relist(self) -> None:
         """One shard may lose the list, and a backup would then miss experiments that live on."""
         listed = await self._store.registered()
-        for lane in list(self._engine.lanes.values()):
-            unlisted = lane.view and lane.name not in listed and self._reachable(lane.keys.slot)
-            if unlisted and await lane.sync():
-                await self._store.register(lane.name)
+        for queue in self._engine.queues:
+            copy = queue.copy
+            if copy.state and copy.name not in listed and copy.node.up and await queue.sync():
+                await self._store.register(copy.name)
 
     async def _sweep(self) -> None:
-        """A few lanes at a time, in turn."""
-        self._unswept = self._unswept or list(self._engine.lanes.values())
-        lanes, self._unswept = self._unswept[:_SWEPT_AT_ONCE], self._unswept[_SWEPT_AT_ONCE:]
-        await asyncio.gather(*[self._tend(x) for x in lanes if self._reachable(x.keys.slot)])
+        """Sync, trim and fold the next few experiments."""
+        self._unswept = self._unswept or self._engine.queues
+        queues, self._unswept = self._unswept[:_SWEPT_AT_ONCE], self._unswept[_SWEPT_AT_ONCE:]
+        await asyncio.gather(*[self._sync_and_trim(each) for each in queues if each.copy.node.up])
         # Otherwise a worker's first scrape would have every experiment's journal to fold.
-        for lane in lanes:
-            if lane.view and not self._engine.busy:
-                await self._engine.fold(lane.view)
+        for queue in queues:
+            if queue.copy.state and not self._engine.pace.busy:
+                async with self._engine.pace.step():
+                    queue.copy.state.fold()
 
     def _reachable(self, slot: int) -> bool:
         """Chores skip a shard that is down, or it would hold up those of the others."""
         return self._store.topology.node_for(slot).up
 
-    async def _tend(self, lane: Lane) -> None:
+    async def _sync_and_trim(self, queue: CommitQueue) -> None:
         with suppress(ServiceError):
-            if self._store.monotonic() - lane.synced > _SYNC_SECONDS:
-                await lane.sync()
-            await self._retention.expire(lane)
+            if self._store.monotonic() - queue.copy.synced > _SYNC_SECONDS:
+                await queue.sync()
+            await self._retention.expire(queue)
 
     async def _void(self) -> bool:
-        """Whether any doubt remains."""
-        lanes = [lane for lane in self._engine.lanes.values() if lane.doubts or lane.unmarked]
-        for lane in lanes:
+        """Whether any is left to do."""
+        queues = [queue for queue in self._engine.queues if queue.has_voiding]
+        for queue in queues:
             with suppress(ServiceError):
-                while lane.unmarked and self._reachable(lane.keys.slot):
-                    some = list(islice(lane.unmarked, _MARKED_AT_ONCE))
-                    await lane.void(some, served=True)
-                    lane.unmarked.difference_update(some)
-                while lane.doubts and self._reachable(lane.keys.slot):
-                    if not await self._resolve(lane, lane.doubts[0]):
-                        break
-                    del lane.doubts[0]
-        return any(lane.doubts or lane.unmarked for lane in lanes)
-
-    async def _resolve(self, lane: Lane, doubt: Doubt) -> bool:
-        """Void the decisions if they were stored. False while they still might be."""
-        number, found = doubt.least_number, []
-        while stretch := await self._store.read_log(lane.keys, doubt.epoch, number, _LOG_CHUNKS):
-            if stretch.now <= doubt.latest:
-                return False
-            for chunk in stretch.chunks:
-                if doubted := chunk_digest(chunk.packed) in doubt.chunks:
-                    found += [(chunk.token, each) for each in range(chunk.first, chunk.end)]
-            if len(stretch.chunks) < _LOG_CHUNKS or (found and not doubted):
-                break
-            number = chunk.end
-        if found:
-            await lane.void(found)
-        return True
+                await queue.settle_voiding()
+        return any(queue.has_voiding for queue in queues)
 
 
 async def repeat(
-    chore: Callable[[], Awaitable[object]], pause: Callable[[], float] = lambda: _CALM_SECONDS
+    chore: Callable[[], Awaitable[object]], pause: Callable[[], float] = lambda: _USUAL_SECONDS
 ) -> None:
     while True:
         try:

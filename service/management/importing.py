@@ -1,58 +1,51 @@
 """Takes past counts or logs into an experiment, once."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from policies.core.totals import likely_squares
+from policies.core.totals import SQUARES, likely_squares
 from service.domain import limits
 from service.domain.errors import ImportIdReused, InvalidRequest, LimitExceeded
 from service.domain.imports import Import, ImportReceipt
 from service.domain.parsing import suggestion
 from service.domain.reward_sums import possible_sum
-from service.management.definitions import ATTEMPTS, append, contended
+from service.management.definitions import ATTEMPTS, contended
 from service.serving.engine import Engine
-from service.state.state import View
-from service.store.format.digests import import_events
-from service.store.format.journal import Kind, pack_body
-from service.store.messages import Lookups
+from service.state.state import State
+from service.store.format.indexes import import_events
+from service.store.format.journal import ImportedRows
+from service.store.messages import Lookups, Writes
 
 
 async def import_history(engine: Engine, name: str, given: Import, dry_run: bool) -> ImportReceipt:
     of_id, of_rows = events = import_events(given)
     observations = math.fsum(row.count for row in given.rows)
     for _ in range(ATTEMPTS):
-        lane, view = await engine.synced(name)
-        reading = await engine.store.read(lane.keys, view.position, Lookups(events={*events}))
-        content = _imported(view, given)
-        if of_rows in reading.facts.events:
+        queue, state = await engine.synced(name)
+        read = await engine.store.read(queue.copy.keys, state.position, Lookups(events={*events}))
+        rows = _checked_rows(state, given, events)
+        if of_rows in read.found.events:
             return {"status": "duplicate", "observations": 0}
-        if of_id in reading.facts.events:
+        if of_id in read.found.events:
             raise ImportIdReused(
                 f"import_id: {given.import_id!r} was used for other rows. "
                 "Send only the rows that are new, under a new id."
             )
-        if view.tallies["imported"] + observations > limits.MAGNITUDE:
+        if state.tallies["imported"] + observations > limits.MAGNITUDE:
             raise LimitExceeded(
                 f"rows: an experiment's imports may count {limits.MAGNITUDE:g} observations in all."
             )
-        body = pack_body(Kind.IMPORT, [*content, *events])
-        if (
-            dry_run
-            or not observations
-            or await append(lane, view, body, events=[(event, math.inf) for event in events])
-        ):
+        kept_for_ever = Writes(events=[(event, math.inf) for event in events])
+        if dry_run or not observations or await queue.append(state, rows, kept_for_ever):
             return {"status": "applied", "observations": observations}
     raise contended()
 
 
-def _imported(view: View, given: Import) -> list[Any]:
-    """The arms' ids, their totals with their slots, and their contexts. See `imported`.
-
-    Rows that count nothing are left out.
-    """
-    experiment, rules = view.experiment, view.experiment.reward
+def _checked_rows(state: State, given: Import, events: Sequence[bytes]) -> ImportedRows:
+    """Rows that count nothing are left out, and missing sums of squares are estimated."""
+    experiment, rules = state.experiment, state.experiment.reward
     arms, totals, contexts, positions = [], [], [], []
     for index, row in enumerate(given.rows):
         if row.arm not in experiment.row_of:
@@ -74,11 +67,12 @@ def _imported(view: View, given: Import) -> list[Any]:
             totals.append((row.count, total, math.nan if squares is None else squares, row.count))
             positions.append(row.position - 1)
             contexts.append(context)
-    table = np.array(totals, dtype="<f8").reshape(-1, 4)
-    count, total, squares, _ = table.T
-    view.fold()
-    likely = likely_squares(experiment.problem, view.learned.totals[0], count, total)
-    widest = (rules.min + rules.max) * total - count * rules.min * rules.max
-    squares[:] = np.clip(np.where(np.isnan(squares), likely, squares), total**2 / count, widest)
-    ids = experiment.ids[arms].astype("<i8").tobytes()
-    return [ids, [table.tobytes(), bytes(positions)], contexts]
+    table = np.array(totals, dtype=np.float64).reshape(-1, 4)
+    counts, sums, given_squares, _ = table.T
+    state.fold()
+    likely = likely_squares(experiment.problem, state.learned.totals[0], counts, sums)
+    widest = (rules.min + rules.max) * sums - counts * rules.min * rules.max
+    filled = np.where(np.isnan(given_squares), likely, given_squares)
+    table[:, SQUARES] = np.clip(filled, sums**2 / counts, widest)
+    slots = np.array(positions, dtype=np.int64)
+    return ImportedRows(experiment.ids[arms], table, slots, contexts, events)

@@ -10,55 +10,51 @@ from service.domain import limits
 from service.domain.definition import Definition
 from service.domain.errors import LimitExceeded
 from service.state.experiment import Experiment
-from service.state.state import View
+from service.state.state import State
 
 _MOST_BYTES_WITH_BUCKETS = 8 * limits.STATE_BYTES
 """Open buckets are copies of the state, and were sized for the state as it was."""
 _ARMS_NAMED = 3
 
 
-def revised(view: View, definition: Definition, now: int) -> tuple[Experiment, list[str]]:
-    view.fold()
-    experiment = _next_version(view, definition, now)
-    rows = view.experiment.rows_of(experiment.ids)
-    passed = view.learned.plan_migration(experiment.policy, experiment.problem, rows)
-    return experiment, [*passed.lost, *_lost_arms(view, experiment)]
+def revised(state: State, definition: Definition, now: int) -> tuple[Experiment, list[str]]:
+    state.fold()
+    experiment = _next_version(state, definition, now)
+    rows = state.experiment.rows_of(experiment.ids)
+    passed = state.learned.plan_migration(experiment.policy, experiment.problem, rows)
+    return experiment, [*passed.lost, *_lost_arms(state, experiment)]
 
 
-def lost_by_reset(view: View) -> list[str]:
-    if not _has_data(view):
+def lost_by_reset(state: State) -> list[str]:
+    if not state.has_data:
         return []
-    counts = {"decision": view.made, "imported observation": view.tallies["imported"]}
+    counts = {"decision": state.made, "imported observation": state.tallies["imported"]}
     sources = " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n)
     return [f"All that was learned from {sources} is lost, with the stats and the log."]
 
 
-def _has_data(view: View) -> bool:
-    return bool(view.made or view.tallies["imported"])
-
-
-def _next_version(view: View, definition: Definition, now: int) -> Experiment:
-    """The model stays as it was, if that fits. Otherwise old arms go first, and then columns."""
-    old = view.experiment
-    keeps_model = _has_data(view) and definition.policy.uses_context
+def _next_version(state: State, definition: Definition, now: int) -> Experiment:
+    """Keeps the context model as it is if that fits. If not, drops old arms, and then columns."""
+    old = state.experiment
+    keeps_model = state.has_data and definition.policy.uses_context
     described = keeps_model and old.problem.features is not None
     resolutions = list(_resolutions(old)) if keeps_model and old.problem.has_context else [None]
 
-    def version(resolution: Resolution | None, crowded: bool) -> Experiment:
-        design = old.design.revised(definition, now, crowded)
+    def version(resolution: Resolution | None, short_of_room: bool) -> Experiment:
+        stored = old.stored.revised(definition, now, short_of_room)
         model = {"resolution": resolution, "described": described}
-        return Experiment(design.model_copy(update=model))
+        return Experiment(stored.model_copy(update=model))
 
     def within_limits(resolution: Resolution | None) -> Experiment:
         try:
-            return version(resolution, crowded=False)
+            return version(resolution, short_of_room=False)
         except LimitExceeded:
-            return version(resolution, crowded=True)
+            return version(resolution, short_of_room=True)
 
     for resolution in resolutions[:-1]:
         with suppress(LimitExceeded):
             experiment = within_limits(resolution)
-            copies = len(view.learned.totals)
+            copies = len(state.learned.totals)
             if copies * experiment.state_bytes <= _MOST_BYTES_WITH_BUCKETS:
                 return experiment
             if Layout.of(experiment.problem).width <= Layout.usual(experiment.problem).width:
@@ -71,11 +67,11 @@ def _resolutions(old: Experiment) -> Iterator[Resolution | None]:
     yield from coarser(resolution, old.problem)
 
 
-def _lost_arms(view: View, new: Experiment) -> list[str]:
-    seen = view.learned.totals[:, :, COUNT].sum(axis=0)
+def _lost_arms(state: State, new: Experiment) -> list[str]:
+    seen = state.learned.totals[:, :, COUNT].sum(axis=0)
     names = [
         repr(arm.name)
-        for arm, count in zip(view.experiment.arms, seen, strict=True)
+        for arm, count in zip(state.experiment.arms, seen, strict=True)
         if count and arm.name not in new.row_of
     ]
     if not names:

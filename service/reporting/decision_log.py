@@ -1,24 +1,22 @@
-"""The decision log as rows, streamed a short stretch at a time."""
+"""The decision log as rows, streamed a short part at a time."""
 
 import csv
 import io
 import math
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
+from itertools import chain, groupby
 from typing import Any
 
-import msgpack
-import numpy as np
 from pydantic_core import to_json
 
 from service.domain.errors import Unavailable
-from service.serving.commit_queue import Lane
-from service.serving.repeats import reason_of
 from service.serving.requests import time_text
-from service.state.state import View
-from service.store.format import records
-from service.store.format.records import ANSWERED, FORCED, PAGE_CELLS, SHOWN, VOID, Chunk
-from service.store.messages import Stretch
+from service.state.local_copy import LocalCopy
+from service.state.state import State
+from service.store.format.cells import Outcomes
+from service.store.format.records import Chunk, unpack_ids
+from service.store.messages import LogPart
 
 COLUMNS = (
     *("time", "decision_id", "unit", "arm", "probability", "reward", "context", "eligible"),
@@ -29,21 +27,19 @@ Row = tuple[Any, ...]
 _CHUNKS_AT_ONCE = 64
 _ROWS_AT_ONCE = 256
 """About a millisecond's work."""
-_CELLS = np.dtype([("flags", "u1"), ("total", "<f8")])
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 class DecisionLog:
     """The decisions that had been made when it was opened."""
 
-    def __init__(self, lane: Lane, view: View, since: float, until: float) -> None:
+    def __init__(self, copy: LocalCopy, state: State, since: float, until: float) -> None:
         """From `since` up to but not including `until`, both in ms."""
-        assert lane.signer is not None
-        self._store, self._keys, self._signer = lane.store, lane.keys, lane.signer
-        self._experiment, self._epoch = view.experiment, view.position.epoch
-        self._end, self._last_time, self._since, self._until = view.made, view.time, since, until
-        self._first: Stretch | None = None
-        self._names = {member.id: name for name, member in view.experiment.design.members.items()}
+        self._store, self._keys, self._signer = copy.store, copy.keys, copy.signer
+        self._experiment, self._epoch = state.experiment, state.position.epoch
+        self._end, self._last_time, self._since, self._until = state.made, state.time, since, until
+        self._first: LogPart | None = None
+        self._names = state.experiment.stored.names_from(0)
 
     async def open(self) -> str | None:
         """If part of the range has been dropped from the log, the time at which that part ends."""
@@ -58,27 +54,24 @@ class DecisionLog:
         end = min(kept_since, self._until)
         return time_text(math.ceil(end)) if self._since < end else None
 
-    async def rows(self) -> AsyncIterator[list[Row]]:
-        """Once it is open. Raises rather than skip decisions that are dropped meanwhile."""
-        stretch, since, until = self._first, self._since, self._until
-        assert stretch is not None
-        while chunks := stretch.chunks:
-            rows: list[Row] = []
-            for chunk in chunks:
-                if chunk.time >= until or chunk.first >= self._end:
-                    yield rows
-                    return
-                if chunk.time >= since:
-                    await self._learn_names(chunk)
-                    rows += self._rows_of(chunk, stretch)
-                if len(rows) >= _ROWS_AT_ONCE:
-                    yield rows
-                    rows = []
-            yield rows
-            if (number := chunks[-1].end) >= self._end:
+    async def rows(self) -> AsyncIterator[Iterator[Row]]:
+        """Once it is open. Raises rather than skip decisions that are dropped meanwhile.
+
+        The rows come in groups, and each group is made only as it is read.
+        """
+        part = self._first
+        assert part is not None
+        while chunks := part.chunks:
+            within = [each for each in chunks if each.time < self._until and each.first < self._end]
+            wanted = [chunk for chunk in within if chunk.time >= self._since]
+            for chunk in wanted:
+                await self._find_names(chunk)
+            for _, group in groupby(wanted, lambda chunk: chunk.first // _ROWS_AT_ONCE):
+                yield chain.from_iterable([self._rows_of(chunk, part) for chunk in group])
+            if len(within) < len(chunks) or (number := chunks[-1].end) >= self._end:
                 return
-            stretch = await self._read(number, _CHUNKS_AT_ONCE)
-            if stretch.first_kept > number:
+            part = await self._read(number, _CHUNKS_AT_ONCE)
+            if part.first_kept > number:
                 raise Unavailable("The log was dropped faster than it was exported.")
 
     async def _first_at(self, time: float) -> int:
@@ -91,51 +84,44 @@ class DecisionLog:
                 high = middle
         return low
 
-    async def _read(self, number: int, chunks: int) -> Stretch:
-        stretch = await self._store.read_log(self._keys, self._epoch, number, chunks)
-        if stretch is None:
+    async def _read(self, number: int, chunks: int) -> LogPart:
+        part = await self._store.read_log(self._keys, self._epoch, number, chunks)
+        if part is None:
             raise Unavailable("The experiment was reset or deleted while its log was being read.")
-        return stretch
+        return part
 
-    async def _learn_names(self, chunk: Chunk) -> None:
-        """Of arms that were removed so long ago that the design has forgotten them."""
-        if chunk.version >= self._experiment.design.version:
+    async def _find_names(self, chunk: Chunk) -> None:
+        """Of arms that were removed so long ago that the definition has forgotten them."""
+        if chunk.version >= self._experiment.version:
             return
-        ids = set(np.frombuffer(chunk.records, records.RECORD)["arm"].tolist())
+        ids = {arm for arm, _, _, _ in chunk.draws()}
         for named in {chunk.details(n).eligible for n in range(chunk.first, chunk.end)}:
-            ids.update(records.unpack_ids(named).tolist() if named else ())
+            ids.update(unpack_ids(named).tolist() if named else ())
         if forgotten := list(ids - self._names.keys()):
-            names = await self._store.arms(self._keys, forgotten)
-            self._names |= {
-                i: n and msgpack.unpackb(n) for i, n in zip(forgotten, names, strict=True)
-            }
+            self._names |= await self._store.arm_names(self._keys, forgotten)
 
-    def _rows_of(self, chunk: Chunk, stretch: Stretch) -> Iterator[Row]:
-        pages = range(chunk.first // PAGE_CELLS, (chunk.end - 1) // PAGE_CELLS + 1)
-        cells = np.frombuffer(b"".join(stretch.pages[page] for page in pages), _CELLS)
-        cells = cells[chunk.first % PAGE_CELLS :][: chunk.end - chunk.first]
-        time, closed = time_text(chunk.time), stretch.now > chunk.deadline
-        for number, id_, record, cell, reward in zip(
+    def _rows_of(self, chunk: Chunk, part: LogPart) -> Iterator[Row]:
+        outcomes, names = Outcomes.of(part.pages, chunk.first, chunk.end), self._names
+        time, closed = time_text(chunk.time), part.now > chunk.deadline
+        for number, id_, (arm, probability, least, position), reward, void, confirmed in zip(
             range(chunk.first, chunk.end),
             self._signer.issue(chunk.epoch, chunk.token, chunk.first, chunk.end),
-            np.frombuffer(chunk.records, records.RECORD).tolist(),
-            cells["flags"].tolist(),
-            self._experiment.rewards_in(cells["flags"], cells["total"]).tolist(),
+            chunk.draws(),
+            outcomes.rewards(self._experiment.ranges).tolist(),
+            outcomes.void.tolist(),
+            outcomes.confirmed.tolist(),
             strict=True,
         ):
-            arm, probability, _, least, _, flags, position = record
-            unit, context, eligible, prices = chunk.details(number)
-            status = _status(chunk, flags, cell, closed)
+            unit, context, eligible, price_and_cost = chunk.details(number)
+            status, reason = "answered", chunk.reason(number)
+            if math.isnan(reward):
+                status = _unanswered_status(chunk, void or reason == "forced", confirmed, closed)
+                reward = chunk.default if status == "defaulted" else None
             yield (
-                *(time, id_, unit, self._names[arm], probability),
-                reward
-                if status == "answered"
-                else chunk.default
-                if status == "defaulted"
-                else None,
+                *(time, id_, unit, names[arm], probability, reward),
                 context and self._experiment.contexts.values(context),
-                eligible and [self._names[each] for each in records.unpack_ids(eligible).tolist()],
-                *(position + 1, reason_of(flags), *(prices or (None, None))),
+                eligible and [names[each] for each in unpack_ids(eligible).tolist()],
+                *(position + 1, reason, *(price_and_cost or (None, None))),
                 *(min(least, probability), status),
             )
 
@@ -157,12 +143,10 @@ def _csv_cell(value: object) -> object:
     return to_json(value).decode() if isinstance(value, dict | list) else value
 
 
-def _status(chunk: Chunk, flags: int, cell: int, closed: bool) -> str:
-    if cell & ANSWERED:
-        return "answered"
-    if cell & VOID or flags & FORCED:
+def _unanswered_status(chunk: Chunk, void: bool, confirmed: bool, closed: bool) -> str:
+    if void:
         return "void"
-    if chunk.confirm and not cell & SHOWN:
+    if chunk.confirm and not confirmed:
         return "unconfirmed"
     if not closed:
         return "pending"

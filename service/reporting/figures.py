@@ -1,7 +1,10 @@
 """An experiment's figures at one moment: what the stats, the metrics and the console all show."""
 
+import asyncio
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,28 +15,32 @@ from policies.estimators.intervals import RewardSums, ratio, score_bounds
 from policies.estimators.means import ArmMeans
 from policies.estimators.report import Report
 from service.reporting.schemas import Counts
-from service.state.state import View
+from service.serving.engine import EXPERIMENTS_AT_ONCE, Engine
+from service.state.state import State
+
+T = TypeVar("T")
 
 _TICK_SECONDS = 0.005
 _IMPORTED_SHARE = 0.1
 
 
-class Standing:
-    """Use it before the next await: the view moves on with the traffic."""
+class Figures:
+    """Each is worked out when it is first needed. Use them before the next await, as the state
+    changes with the traffic."""
 
-    def __init__(self, view: View, now_ms: int) -> None:
-        view.fold()
-        self.view, self.experiment, self.learned = view, view.experiment, view.learned
+    def __init__(self, state: State, now_ms: int) -> None:
+        state.fold()
+        self.state, self.experiment, self.learned = state, state.experiment, state.learned
         self.learned.close(now_ms / 1000)
-        # Silence weighs more as it ages. Time is taken in ever longer steps from the last commit,
-        # so that workers which are asked at about the same time give the very same figures.
-        quiet = max(now_ms - view.time, 0) / 1000
+        # An unanswered decision counts for more as it ages. The time since the last commit is
+        # rounded down to a power of two, so that workers asked at about the same time agree.
+        quiet = max(now_ms - state.time, 0) / 1000
         step = 2 ** math.floor(math.log2(quiet)) if quiet > _TICK_SECONDS else 0.0
-        self.now = view.time / 1000 + step
+        self.now = state.time / 1000 + step
 
     @property
     def counts(self) -> Counts:
-        tallies = self.view.tallies
+        tallies = self.state.tallies
         return {
             "decisions": tallies["decisions"],
             "observations": round(self.learned.observed[0]) + tallies["imported"],
@@ -47,7 +54,7 @@ class Standing:
 
     @cached_property
     def totals(self) -> Floats:
-        """(K, 4), with the silence of open windows weighted by age."""
+        """(K, 4), with unanswered decisions weighted by their age."""
         return self.learned.weighted_totals(self.now)
 
     @cached_property
@@ -55,7 +62,7 @@ class Standing:
         """On the traffic that each arm got. NaN for an arm of which nothing is known."""
         count = self.totals[:, COUNT]
         means = self.totals[:, SUM] / np.where(count > NO_WEIGHT, count, np.nan)
-        return means.clip(*self.view.extent)
+        return means.clip(*self.state.extent)
 
     @cached_property
     def means(self) -> Floats:
@@ -78,13 +85,13 @@ class Standing:
 
     @cached_property
     def report(self) -> Report:
-        view = self.view
-        return view.evidence.report(view.setting, partial(view.maturity, self.now), self)
+        state = self.state
+        return state.periods.report(state.report_settings, partial(state.maturity, self.now), self)
 
     def observed(self) -> ArmMeans:
         """See `LearnedMeans`."""
         totals, origin = self.totals, self._from_policy(np.array(self.experiment.problem.origin))
-        tally = RewardSums(*totals[:, [COUNT, SUM, SQUARES]].T).rescaled(*self.view.extent)
+        tally = RewardSums(*totals[:, [COUNT, SUM, SQUARES]].T).rescaled(*self.state.extent)
         mean = origin + (tally.mean - origin) * ratio(tally.count, totals[:, EXPOSURE])
         return ArmMeans(mean.clip(0, 1), totals[:, EXPOSURE] / tally.dispersion())
 
@@ -93,13 +100,13 @@ class Standing:
         learned, problem = self.learned, self.experiment.problem
         if not problem.has_context:
             return None
-        state, pending = learned.weighted_state(self.now, with_totals=False)
+        tables, pending = learned.weighted_state(self.now, with_totals=False)
         progress = Progress(learned.made - learned.since, pending[None])
-        found = self.experiment.policy.over_contexts(problem, state, progress)
+        found = self.experiment.policy.over_contexts(problem, tables, progress)
         # Imports cannot be taken out of the model, and were not the same traffic. Format 1 did
         # not keep them by arm, so those may be any arm's.
         imported = learned.exposure.imported_totals[:, COUNT]
-        imported = imported + round(self.view.tallies["imported"] - imported.sum())
+        imported = imported + round(self.state.tallies["imported"] - imported.sum())
         if found is None or (imported > _IMPORTED_SHARE * found[1]).any():
             return None
         return self._from_policy(found[0]), found[1]
@@ -110,10 +117,29 @@ class Standing:
         return self._rescaled(problem.worst + (problem.best - problem.worst) * rescaled)
 
     def _rescaled(self, reward: Floats) -> Floats:
-        low, high = self.view.extent
+        low, high = self.state.extent
         return (reward - low) / (high - low)
 
     def _in_range(self, rescaled: Floats) -> Floats:
-        low, high = self.view.extent
+        low, high = self.state.extent
         rewards: Floats = low + (high - low) * rescaled.clip(0, 1)
         return rewards
+
+
+async def figures_of(engine: Engine, name: str) -> Figures:
+    queue, state = await engine.synced(name)
+    return Figures(state, queue.copy.now)
+
+
+async def from_each(engine: Engine, prefix: str, take: Callable[[Figures], T]) -> list[T]:
+    """Of the experiments whose names start so, in order of name. Raises if any cannot be read."""
+    names = sorted(name for name in await engine.store.registered() if name.startswith(prefix))
+    taken = []
+    for start in range(0, len(names), EXPERIMENTS_AT_ONCE):
+        queues = [engine.queue(name) for name in names[start : start + EXPERIMENTS_AT_ONCE]]
+        await asyncio.gather(*[queue.sync() for queue in queues])
+        for copy in (queue.copy for queue in queues):
+            if copy.state:
+                async with engine.pace.step():
+                    taken.append(take(Figures(copy.state, copy.now)))
+    return taken

@@ -1,19 +1,19 @@
-"""An experiment's course so far, small enough to draw however many arms it has."""
+"""An experiment's arm shares and regret over time, small enough to draw with any number of arms."""
 
 import numpy as np
 
 from service.reporting import schemas
-from service.reporting.figures import Standing
+from service.reporting.figures import Figures
 
 ARMS_SHOWN = 10
 
 
-def history_of(standing: Standing) -> schemas.History:
-    history, arms = standing.report.history, standing.experiment.arms
+def history_of(figures: Figures) -> schemas.History:
+    history, arms = figures.report.history, figures.experiment.arms
     traffic = np.diff(history.decisions, prepend=0.0)
     served = history.shares * traffic[:, None]
     # Both the arms that lead now and those that once did belong in the picture.
-    weight = np.maximum(standing.report.share, served.sum(axis=0) / max(traffic.sum(), 1.0))
+    weight = np.maximum(figures.report.share, served.sum(axis=0) / max(traffic.sum(), 1.0))
     shown = np.sort(np.argsort(-weight, kind="stable")[:ARMS_SHOWN])
     kept = traffic > 0
     if len(kept) > 1 and traffic[-1] < traffic[-2] / 4:
@@ -23,7 +23,7 @@ def history_of(standing: Standing) -> schemas.History:
         kept[-1], kept[-2] = True, False
     shares = served[kept][:, shown] / traffic[kept, None]
     return {
-        "start": standing.learned.windows.first_time if kept.any() else None,
+        "start": figures.learned.windows.first_time if kept.any() else None,
         "time": history.time[kept].tolist(),
         "decisions": history.decisions[kept].round().astype(np.int64).tolist(),
         "shares": [

@@ -11,7 +11,7 @@ import numpy as np
 
 from policies.core.totals import COUNT, SUM
 from policies.estimators.report import Report
-from service.reporting.figures import Standing
+from service.reporting.figures import Figures
 from service.reporting.stats import feedback_of
 from service.state.worker_metrics import STATUSES
 
@@ -21,6 +21,8 @@ REST = ""
 
 
 class Family(NamedTuple):
+    """A metric: all the series with one name."""
+
     name: str
     help: str
 
@@ -58,13 +60,13 @@ _Samples = dict[Family, Iterable[tuple[str, float | None]]]
 """For each family: the labels that follow `experiment`, and the value if there is one."""
 
 
-def count_lines(standing: Standing) -> Lines:
-    counts, tallies, delay = standing.counts, standing.view.tallies, feedback_of(standing)["delay"]
+def count_lines(figures: Figures) -> Lines:
+    counts, tallies, delay = figures.counts, figures.state.tallies, feedback_of(figures)["delay"]
     # A decision that is voided leaves the stats, but a counter must not fall.
     traffic = counts["decisions"] + tallies["voided"]
     percentiles = {"50": delay["p50"], "90": delay["p90"], "99": delay["p99"]}
     samples: _Samples = {
-        _INFO: [(_label("policy", standing.experiment.policy.name), 1)],
+        _INFO: [(_label("policy", figures.experiment.policy.name), 1)],
         _TRAFFIC: [("", traffic)],
         _PENDING: [("", counts["pending"])],
         _OBSERVED: [("", counts["observations"])],
@@ -72,7 +74,7 @@ def count_lines(standing: Standing) -> Lines:
         _CLIPPED: [("", tallies["clipped"])],
         _DELAY: [(f',percentile="{name}"', value) for name, value in percentiles.items()],
     }
-    return _lines(standing.experiment.name, samples | _arm_samples(standing, traffic))
+    return _lines(figures.experiment.name, samples | _arm_samples(figures, traffic))
 
 
 def estimate_lines(experiment: str, report: Report) -> Lines:
@@ -88,19 +90,19 @@ def estimate_lines(experiment: str, report: Report) -> Lines:
     return _lines(experiment, samples)
 
 
-def _arm_samples(standing: Standing, traffic: int) -> _Samples:
+def _arm_samples(figures: Figures, traffic: int) -> _Samples:
     """The arms shown are those with the highest counters. One is displaced only by another that
     has caught up with it, so the counter of the rest never falls."""
-    arms, share = standing.experiment.arms, standing.report.share
-    counters = (standing.decisions + standing.view.voided).round().astype(np.int64)
+    arms, share = figures.experiment.arms, figures.report.share
+    counters = (figures.decisions + figures.state.voided).round().astype(np.int64)
     ranked = np.argsort(-counters, kind="stable")
     shown, rest = np.sort(ranked[:ARMS_SHOWN]), ranked[ARMS_SHOWN:]
     labels = [_label("arm", arms[row].name) for row in shown.tolist()]
     decisions, shares, means = (
-        each[shown].tolist() for each in (counters, share, standing.observed_means)
+        each[shown].tolist() for each in (counters, share, figures.observed_means)
     )
     if len(rest):
-        pooled = standing.totals[rest].sum(axis=0)
+        pooled = figures.totals[rest].sum(axis=0)
         labels.append(_label("arm", REST))
         # This takes in the arms that were removed so long ago that they are forgotten.
         decisions.append(traffic - sum(decisions))

@@ -13,39 +13,39 @@ from policies.estimators.lifetime_lift import measured_like_latest
 from policies.estimators.lift import Lift
 from policies.estimators.report import CumulativeRegret, Report, total_lift, total_regret
 from service.reporting import schemas
-from service.reporting.figures import Standing
+from service.reporting.figures import Figures
 from service.state.state import IGNORED_CONTEXT
 
 
-def stats_of(standing: Standing, rows: list[int] | None = None) -> schemas.Stats:
+def stats_of(figures: Figures, rows: list[int] | None = None) -> schemas.Stats:
     """With `rows`, only those arms are described."""
-    experiment, report, tallies = standing.experiment, standing.report, standing.view.tallies
+    experiment, report, tallies = figures.experiment, figures.report, figures.state.tallies
     slots = tallies["longest_slate"]
     return {
         "experiment": experiment.name,
         "policy": experiment.policy.name,
-        **standing.counts,
+        **figures.counts,
         "unconfirmed": tallies["unconfirmed"],
         "imported": tallies["imported"],
-        "arms": _arms(standing, slice(None) if rows is None else rows),
+        "arms": _arms(figures, slice(None) if rows is None else rows),
         "regret": regret_of(report.regret),
-        "lift": lift_of(standing),
-        "winner": winner_of(standing),
-        "feedback": feedback_of(standing),
+        "lift": lift_of(figures),
+        "winner": winner_of(figures),
+        "feedback": feedback_of(figures),
         "ignored_context": {
             name.removeprefix(IGNORED_CONTEXT): count
             for name, count in tallies.items()
             if name.startswith(IGNORED_CONTEXT)
         },
-        "slot_effects": standing.learned.exposure.known_effects(slots),
-        "beliefs": _beliefs(standing),
+        "slot_effects": figures.learned.exposure.known_effects(slots),
+        "beliefs": _beliefs(figures),
     }
 
 
-def summary_of(standing: Standing) -> schemas.Summary:
-    experiment = standing.experiment
+def summary_of(figures: Figures) -> schemas.Summary:
+    experiment = figures.experiment
     policy, arms = experiment.policy.name, len(experiment.listed)
-    return {"name": experiment.name, "policy": policy, "arms": arms, **standing.counts}
+    return {"name": experiment.name, "policy": policy, "arms": arms, **figures.counts}
 
 
 def total_of(prefix: str, parts: Sequence[tuple[schemas.Counts, Report]]) -> schemas.TotalStats:
@@ -64,29 +64,31 @@ def total_of(prefix: str, parts: Sequence[tuple[schemas.Counts, Report]]) -> sch
     return total
 
 
-def winner_of(standing: Standing) -> str | None:
-    winner = standing.report.winner
-    return None if winner is None else standing.experiment.arms[winner].name
+def winner_of(figures: Figures) -> str | None:
+    winner = figures.report.winner
+    return None if winner is None else figures.experiment.arms[winner].name
 
 
-def _arms(standing: Standing, wanted: list[int] | slice) -> dict[str, schemas.ArmStats]:
-    experiment, totals, report = standing.experiment, standing.totals, standing.report
-    settled, extent = standing.learned.totals[0], standing.view.extent
+def _arms(figures: Figures, wanted: list[int] | slice) -> dict[str, schemas.ArmStats]:
+    experiment, totals, report = figures.experiment, figures.totals, figures.report
+    settled, extent = figures.learned.totals[0], figures.state.extent
     own = mean_interval(totals[:, COUNT], totals[:, SUM], totals[:, SQUARES], *extent)
     columns: dict[str, NDArray[Any]] = {
-        "decisions": standing.decisions.round().astype(np.int64),
+        "decisions": figures.decisions.round().astype(np.int64),
         "observations": _whole_where_possible(settled[:, COUNT]),
-        "pending": standing.learned.windows.pending.round().astype(np.int64),
+        "pending": figures.learned.windows.pending.round().astype(np.int64),
         "reward_sum": settled[:, SUM],
-        "mean": _known(standing.means),
-        "interval": standing.intervals,
-        "comparable": standing.comparable,
-        "observed_mean": _known(standing.observed_means),
+        "mean": _known(figures.means),
+        "interval": figures.intervals,
+        "comparable": figures.comparable,
+        "observed_mean": _known(figures.observed_means),
         "observed_interval": own,
         "share": report.share,
         "probability_best": _known(report.probability_best),
         "status": np.select(
-            [experiment.available, standing.view.setting.listed], ["active", "paused"], "removed"
+            [experiment.available, figures.state.report_settings.listed],
+            ["active", "paused"],
+            "removed",
         ),
     }
     if experiment.margins is not None:
@@ -104,8 +106,8 @@ def regret_of(regret: CumulativeRegret) -> schemas.RegretStats:
     return {"value": regret.value, "interval": regret.interval, "kind": regret.kind}
 
 
-def lift_of(standing: Standing) -> schemas.LiftStats | None:
-    report, arms = standing.report, standing.experiment.arms
+def lift_of(figures: Figures) -> schemas.LiftStats | None:
+    report, arms = figures.report, figures.experiment.arms
     if report.lift is None or report.whole_lift is None:
         return None
 
@@ -138,9 +140,9 @@ def _lift_figures(lift: Lift, whole: Lift) -> schemas.TotalLiftStats:
     }
 
 
-def feedback_of(standing: Standing) -> schemas.FeedbackStats:
-    tallies = standing.view.tallies
-    edges, counts = standing.learned.windows.delays.histogram()
+def feedback_of(figures: Figures) -> schemas.FeedbackStats:
+    tallies = figures.state.tallies
+    edges, counts = figures.learned.windows.delays.histogram()
     reached = counts.cumsum().searchsorted(counts.sum() * np.array([0.5, 0.9, 0.99]))
     p50, p90, p99 = edges[reached].tolist() if counts.any() else [None] * 3
     histogram = [(edge, round(n)) for edge, n in zip(edges.tolist(), counts, strict=True) if n]
@@ -156,10 +158,10 @@ def feedback_of(standing: Standing) -> schemas.FeedbackStats:
     }
 
 
-def _beliefs(standing: Standing) -> dict[str, float | None]:
-    problem = standing.experiment.problem
-    beliefs = standing.experiment.policy.beliefs(
-        problem, standing.learned.weighted_state(standing.now)[0]
+def _beliefs(figures: Figures) -> dict[str, float | None]:
+    problem = figures.experiment.problem
+    beliefs = figures.experiment.policy.beliefs(
+        problem, figures.learned.weighted_state(figures.now)[0]
     )
     return {
         name: problem.worst + value * (problem.best - problem.worst)

@@ -1,4 +1,4 @@
-"""An HTTP request's items, on their way through the lanes of their experiments."""
+"""A call to /choose or /feedback, and its items as they wait in the commit queues."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Call:
-    """Calls `done` once, when every item has its result."""
+    """One HTTP request: an item, or a batch of them. Calls `done` when each has its result."""
 
     __slots__ = ("_done", "_unanswered", "results")
 
@@ -33,35 +33,31 @@ class Call:
                 self._done(self.results)
 
 
-class Item:
-    __slots__ = ("call", "index")
+@dataclass(slots=True)
+class ChooseItem:
+    """A request for a decision, and the place for its answer."""
 
-    def __init__(self, call: Call, index: int) -> None:
-        self.call, self.index = call, index
+    call: Call
+    index: int
+    request: ChooseRequest
 
     @property
     def answered(self) -> bool:
         return self.call.results[self.index] is not None
 
 
-class Choice(Item):
-    __slots__ = ("request",)
+@dataclass(slots=True)
+class FeedbackItem:
+    """A feedback message, and the place for its answer."""
 
-    def __init__(self, call: Call, index: int, request: ChooseRequest) -> None:
-        self.call, self.index, self.request = call, index, request
-
-
-class Feedback(Item):
-    __slots__ = ("received", "recent", "request", "resolved")
-
-    def __init__(
-        self, call: Call, index: int, request: FeedbackRequest, recent: Recent | None, at: float
-    ) -> None:
-        self.call, self.index, self.request, self.recent = call, index, request, recent
-        self.received = at
-        """On the monotonic clock."""
-        self.resolved: int | None = None
-        """For feedback by unit, the decision that an earlier read led to."""
+    call: Call
+    index: int
+    request: FeedbackRequest
+    recent: Recent | None
+    received: float
+    """On the monotonic clock."""
+    resolved: int | None = None
+    """For feedback by unit, the decision that an earlier read led to."""
 
     @property
     def id(self) -> DecisionId | None:
@@ -69,30 +65,24 @@ class Feedback(Item):
         return parse_id(self.request.get("decision_id") or "")
 
 
-class Void(Item):
-    """A stored decision that its caller never got; or, if `served`, that a later caller did."""
-
-    __slots__ = ("number", "served", "token")
-
-    def __init__(self, call: Call, index: int, token: bytes, number: int, served: bool) -> None:
-        self.call, self.index, self.token, self.number = call, index, token, number
-        self.served = served
+Answers = list[tuple[ChooseItem | FeedbackItem, Result]]
 
 
 @dataclass(slots=True)
 class Batch:
-    """What one commit is for."""
+    """The items that one commit is for."""
 
-    choices: list[Choice]
-    feedbacks: list[Feedback]
-    voids: list[Void]
-    syncs: list[Item]
-    """They only wait for a read."""
+    choices: list[ChooseItem]
+    feedbacks: list[FeedbackItem]
 
 
-def deliver(answers: Sequence[tuple[Item, Result]]) -> None:
+def deliver(answers: Answers) -> None:
     for item, result in answers:
         item.call.answer(item.index, result)
+
+
+def refuse(items: Sequence[ChooseItem | FeedbackItem], error: ServiceError) -> None:
+    deliver([(item, error) for item in items])
 
 
 async def answer_to(ask: Callable[[Callable[[T], None]], None]) -> T:

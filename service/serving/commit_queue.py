@@ -3,131 +3,165 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from service.domain.errors import ServiceError, Unavailable
-from service.serving.calls import (
-    Batch,
-    Call,
-    Choice,
-    Feedback,
-    Item,
-    Result,
-    Void,
-    answer_to,
-    deliver,
-)
-from service.serving.committer import Committer, Shared
+from service.serving.calls import Batch, ChooseItem, FeedbackItem, Result, refuse
+from service.serving.committer import Committer, Shared, Stored
 from service.serving.fallback import Fallback
+from service.serving.voiding import Decisions, Mark
 from service.state import worker_metrics
-from service.state.state import View
-from service.store.store import Refused, Unwritable
+from service.state.local_copy import LocalCopy
+from service.state.state import State
+from service.store.format.journal import Content
+from service.store.messages import Lookups, Writes
+from service.store.store import Refused, Store, Unwritable, confirm
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _COMMIT_ITEMS = 2_000
 _COMMIT_CELLS = 2**22
 """Slots x arms to be drawn for one commit, so that the worker is never busy with it for long."""
 _LOAD_SECONDS, _FIRST_LOAD_SECONDS = 1.0, 5.0
 """How long requests wait for a large state to load; longer with nothing to fall back on."""
-_NOTHING = Batch([], [], [], [])
+_APPEND_MS = 5_000
 
 
-class Lane(Committer):
-    def __init__(self, shared: Shared, key: bytes, on_empty: Callable[["Lane"], None]) -> None:
-        """`on_empty` is told when the lane stops and has no experiment."""
-        super().__init__(shared, key)
+class CommitQueue:
+    """Runs all that reads or changes a `LocalCopy` in one task, so that nothing needs a lock.
+
+    That is batches of choices and feedback and, between them, rarer jobs such as a new definition.
+    """
+
+    def __init__(
+        self, shared: Shared, store: Store, key: bytes, on_idle: Callable[["CommitQueue"], None]
+    ) -> None:
+        self.copy = LocalCopy(store, key, self._is_awaited, self._limiting_waits)
         self.fallback = Fallback()
-        self.choices: deque[Choice] = deque()
-        self.feedbacks: list[Feedback] = []
         self.task: asyncio.Task[None] | None = None
         """While anything waits."""
-        self._voids: list[Void] = []
-        self._syncs: list[Item] = []
-        self._in_flight = _NOTHING
-        self._asked = False
-        """Whether a request was turned away during this load, and so will probably be back."""
-        self._on_empty = on_empty
+        self._committer = Committer(shared, self.copy)
+        self._loop, self._on_idle = shared.loop, on_idle
+        self._choices: deque[ChooseItem] = deque()
+        self._feedbacks: list[FeedbackItem] = []
+        self._jobs: deque[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = deque()
+        self._next_sync: asyncio.Future[Any] | None = None
+        self._in_flight = Batch([], [])
+        self._turned_away = False
+        """Whether a request gave up during this load, and so will probably be back."""
+
+    def add_choice(self, item: ChooseItem) -> None:
+        self._choices.append(item)
+        self.task = self.task or self._loop.create_task(self._run())
+
+    def add_feedback(self, item: FeedbackItem) -> None:
+        self._feedbacks.append(item)
+        self.task = self.task or self._loop.create_task(self._run())
+
+    async def sync(self) -> State | None:
+        """The state, with all that was committed before this call. Callers share one read."""
+
+        async def read() -> None:
+            await self.copy.read(Lookups())
+
+        if self._next_sync is None:
+            self._next_sync = self._add_job(read)
+        await _result_of(self._next_sync)
+        return self.copy.state
+
+    async def append(self, based_on: State, content: Content, writes: Writes) -> bool:
+        """Commit a definition or an import. False if another change came first."""
+        expected = based_on.position.epoch, based_on.experiment.version
+
+        async def commit() -> Stored | None:
+            state, deadline = self.copy.state, self.copy.now + _APPEND_MS
+            if state is None or (state.position.epoch, state.experiment.version) != expected:
+                return None
+            return await self._committer.commit(state, content, writes, deadline, durable=True)
+
+        if stored := await _result_of(self._add_job(commit)):
+            await confirm(stored.replicated)
+        return stored is not None
+
+    async def mark(self, decisions: Decisions, mark: Mark) -> None:
+        stored = await _result_of(self._add_job(lambda: self._committer.mark(decisions, mark)))
+        await confirm(stored.replicated)
 
     @property
-    def awaited(self) -> bool:
-        batch = self._in_flight
-        return bool(
-            self.choices or self.feedbacks or batch.choices or batch.feedbacks or self._asked
-        )
+    def has_voiding(self) -> bool:
+        return self._committer.voiding.pending
 
-    def start(self) -> None:
-        """Serves what is added to `choices` and `feedbacks` before the next await."""
-        if self.task is None:
-            self.task = self._shared.loop.create_task(self._run())
+    async def settle_voiding(self) -> None:
+        await self._committer.voiding.settle(self.mark)
 
-    async def sync(self) -> View | None:
-        """The view, with all that was committed before this call."""
-        await self._await_items(1, lambda call: self._syncs.append(Item(call, 0)))
-        return self.view
-
-    async def void(self, decisions: Sequence[tuple[bytes, int]], served: bool = False) -> None:
-        """With `served`, make sure instead that they are not void."""
-
-        def queue(call: Call) -> None:
-            self._voids += [Void(call, i, *each, served) for i, each in enumerate(decisions)]
-
-        await self._await_items(len(decisions), queue)
-
-    def fall_back(self, error: Unavailable, choices: Sequence[Choice] | None = None) -> None:
+    def fall_back(self, error: Unavailable, choices: Sequence[ChooseItem] | None = None) -> None:
         """Answer without Redis: these choices, or else all that wait."""
         if choices is None:
-            choices = [*self._in_flight.choices, *self.choices]
-            self.choices.clear()
-        view = self.view or self.lost
-        for choice in choices:
-            if choice.answered:
+            choices = [*self._in_flight.choices, *self._choices]
+            self._choices.clear()
+        state = self.copy.state or self.copy.lost
+        for item in choices:
+            if item.answered:
                 continue
             try:
-                result: Result = self.fallback.decide(view, choice.request) if view else error
+                result: Result = self.fallback.decide(state, item.request) if state else error
             except ServiceError as refusal:
                 result = refusal
             if isinstance(result, dict):
                 worker_metrics.FALLBACKS.inc()
-            choice.call.answer(choice.index, result)
+            item.call.answer(item.index, result)
 
-    async def _await_items(self, items: int, queue: Callable[[Call], None]) -> None:
-        self.start()
-        results: list[Result] = await answer_to(lambda done: queue(Call(items, done)))
-        for result in results:
-            if isinstance(result, ServiceError):
-                raise result
+    def _add_job(self, job: Callable[[], Awaitable[T]]) -> asyncio.Future[T | ServiceError]:
+        self._jobs.append((job, result := self._loop.create_future()))
+        self.task = self.task or self._loop.create_task(self._run())
+        return result
 
     async def _run(self) -> None:
         try:
-            while self.choices or self.feedbacks or self._voids or self._syncs:
-                batch = self._in_flight = self._take()
-                try:
-                    await self._serve(batch)
-                    self.choices.extendleft(reversed(batch.choices))
-                except Exception as error:
-                    self._fail(batch, error)
+            while self._choices or self._feedbacks or self._jobs:
+                if self._jobs:
+                    await self._run_job(*self._jobs.popleft())
+                if self._choices or self._feedbacks:
+                    batch = self._in_flight = self._take()
+                    try:
+                        await self._serve(batch)
+                        self._choices.extendleft(reversed(batch.choices))
+                    except Exception as error:
+                        self._fail(batch, error)
+                    self._in_flight = Batch([], [])
         finally:
-            self._in_flight, self.task = _NOTHING, None
-            if self.view is None:
-                self._on_empty(self)
+            self.task = None
+            self._on_idle(self)
+
+    async def _run_job(
+        self, job: Callable[[], Awaitable[Any]], result: asyncio.Future[Any]
+    ) -> None:
+        if result is self._next_sync:
+            self._next_sync = None
+        try:
+            node = await self.copy.store.primary_of(self.copy.keys)
+            # What a demoted server holds may be out of date.
+            if node.demoted and node.decisions_blocked_by:
+                raise Unwritable(node.decisions_blocked_by.beginning)
+            result.set_result(await job())
+        except Exception as error:
+            result.set_result(self._fail(Batch([], []), error))
 
     async def _serve(self, batch: Batch) -> None:
-        node = self.store.topology.node_for(self.keys.slot)
-        if (
-            node.decisions_blocked_by
-            and (node := await self.store.primary_of(self.keys)).decisions_blocked_by
-        ):
-            await self._repeat_or_fall_back(
-                batch, error := Unwritable(node.decisions_blocked_by.beginning)
-            )
-            # What a demoted server holds may be out of date.
+        node = await self.copy.store.primary_of(self.copy.keys)
+        if node.decisions_blocked_by:
+            error = Unwritable(node.decisions_blocked_by.beginning)
+            await self._repeat_or_fall_back(batch, error)
             if node.demoted:
                 raise error
-            if not (batch.feedbacks or batch.voids or batch.syncs):
+            if not batch.feedbacks:
                 return
         try:
-            await self.serve(batch)
+            await self._committer.serve(batch)
         except Unwritable as refusal:
             await self._repeat_or_fall_back(batch, refusal)
             raise
@@ -135,57 +169,69 @@ class Lane(Committer):
     async def _repeat_or_fall_back(self, batch: Batch, error: Unwritable) -> None:
         """A sticky unit, or a retried request, keeps its decision for as long as Redis answers."""
         if batch.choices:
-            await self.serve_stored(batch)
+            await self._committer.serve_repeats(batch.choices)
             self.fall_back(error, batch.choices)
             batch.choices = []
 
-    async def _load(self, size: int) -> bool:
-        seconds = _LOAD_SECONDS if self.view else _FIRST_LOAD_SECONDS
+    def _take(self) -> Batch:
+        choices: list[ChooseItem] = []
+        arms, cells = len(self.copy.state.experiment.arms) if self.copy.state else 1, 0
+        while self._choices and len(choices) < _COMMIT_ITEMS and cells < _COMMIT_CELLS:
+            choices.append(item := self._choices.popleft())
+            if len(item.request) > 1:
+                cells += (arms + 200) * (item.request.get("count") or 1)
+        feedbacks = self._feedbacks[:_COMMIT_ITEMS]
+        del self._feedbacks[:_COMMIT_ITEMS]
+        return Batch(choices, feedbacks)
+
+    def _fail(self, batch: Batch, error: Exception) -> ServiceError:
+        """Answer the batch as well as can be. Returns the error as callers may see it."""
+        if not isinstance(error, ServiceError):
+            log.exception("A commit failed")
+            # The state may be half changed, so it is read afresh.
+            self.copy.state = None
+            error = ServiceError("The service failed; its log has the cause.")
+        if isinstance(error, Unavailable):
+            self.fall_back(error, batch.choices)
+            hopeless = isinstance(error, Refused) or not self.copy.node.up
+            if hopeless and not isinstance(error, Unwritable):
+                # Those that wait would each wait as long, only to fail in turn.
+                self._turn_away(error)
+        refuse([*batch.choices, *batch.feedbacks], error)
+        return error
+
+    def _turn_away(self, error: Unavailable) -> None:
+        self.fall_back(error)
+        refuse([*self._in_flight.feedbacks, *self._feedbacks], error)
+        self._in_flight.feedbacks, self._feedbacks = [], []
+
+    def _is_awaited(self) -> bool:
+        batch = self._in_flight
+        waiting = self._choices or self._feedbacks or batch.choices or batch.feedbacks
+        return bool(waiting or self._turned_away)
+
+    @contextmanager
+    def _limiting_waits(self) -> Iterator[None]:
+        """While a large state loads, turn away at intervals the requests that wait for it."""
+        seconds = _LOAD_SECONDS if self.copy.state else _FIRST_LOAD_SECONDS
         timer: asyncio.TimerHandle
 
-        def turn_away() -> None:
+        def time_is_up() -> None:
             nonlocal timer
-            timer = self._shared.loop.call_later(seconds, turn_away)
-            self._asked, batch = self.awaited, self._in_flight
-            error = Unavailable("This worker is still loading the experiment; try again.")
-            self.fall_back(error)
-            deliver([(each, error) for each in (*batch.feedbacks, *self.feedbacks)])
-            batch.feedbacks, self.feedbacks = [], []
+            timer = self._loop.call_later(seconds, time_is_up)
+            self._turned_away = self._is_awaited()
+            self._turn_away(Unavailable("This worker is still loading the experiment; try again."))
 
-        timer = self._shared.loop.call_later(seconds, turn_away)
+        timer = self._loop.call_later(seconds, time_is_up)
         try:
-            return await super()._load(size)
+            yield
         finally:
             timer.cancel()
-            self._asked = False
+            self._turned_away = False
 
-    def _take(self) -> Batch:
-        choices: list[Choice] = []
-        cells = 0
-        while self.choices and len(choices) < _COMMIT_ITEMS and cells < _COMMIT_CELLS:
-            choices.append(choice := self.choices.popleft())
-            if len(choice.request) > 1:
-                arms = len(self.view.experiment.arms) if self.view else 1
-                cells += (arms + 200) * (choice.request.get("count") or 1)
-        feedbacks = self.feedbacks[:_COMMIT_ITEMS]
-        del self.feedbacks[:_COMMIT_ITEMS]
-        batch = Batch(choices, feedbacks, self._voids, self._syncs)
-        self._voids, self._syncs = [], []
-        return batch
 
-    def _fail(self, batch: Batch, error: Exception) -> None:
-        if isinstance(error, Unwritable):
-            self.fall_back(error, batch.choices)
-        elif isinstance(error, Unavailable):
-            self.fall_back(error, batch.choices)
-            if isinstance(error, Refused) or not self.store.topology.node_for(self.keys.slot).up:
-                # Those behind it would each wait as long, only to fail in turn.
-                self.fall_back(error)
-                batch.feedbacks += self.feedbacks
-                self.feedbacks.clear()
-        elif not isinstance(error, ServiceError):
-            log.exception("A commit failed")
-            # The view may be half changed, so it is read afresh.
-            self.view, error = None, ServiceError("The service failed; its log has the cause.")
-        items = (*batch.choices, *batch.feedbacks, *batch.voids, *batch.syncs)
-        deliver([(item, error) for item in items])
+async def _result_of(job: asyncio.Future[T | ServiceError]) -> T:
+    """The job goes on if its caller is cancelled."""
+    if isinstance(result := await asyncio.shield(job), ServiceError):
+        raise result
+    return result

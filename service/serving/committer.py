@@ -1,37 +1,40 @@
-"""Commits one experiment's batch: drafts on a guess, and reads only when a guess fails."""
+"""Commits to one experiment: drafts on a guess, and reads only when a guess fails."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from service.domain.errors import Unavailable, UnknownExperiment
-from service.serving import choosing, repeats, rewarding
-from service.serving.calls import Batch, Item, Result, deliver
+from service.serving.calls import Batch, ChooseItem, deliver, refuse
+from service.serving.choosing import Chooser, add_choose_lookups
 from service.serving.draft import Draft
-from service.serving.drawing import Dealer
-from service.serving.epochs import revive
+from service.serving.drawing import Drawer
+from service.serving.feedback import RECEIPTS, add_feedback, add_feedback_lookups, not_issued
 from service.serving.pace import Pace
-from service.serving.recent import RecentDecisions
+from service.serving.recent import RecentChunk, RecentDecisions
+from service.serving.voiding import Decisions, Mark, Voiding
 from service.state import worker_metrics
-from service.state.local_copy import Mirror
-from service.state.state import View
-from service.store.format.digests import chunk_digest
-from service.store.format.journal import Entry, Kind, Traffic, pack_body
-from service.store.messages import Commit, Facts, Lookups
-from service.store.store import Refused, Replicated, Store, unreplicated
+from service.state.epochs import recreate
+from service.state.local_copy import LocalCopy
+from service.state.state import State
+from service.store.format.ids import new_token
+from service.store.format.journal import Content, Entry
+from service.store.format.records import Chunk
+from service.store.messages import Found, Lookups, Preconditions, Writes
+from service.store.store import Refused, Replicated, unreplicated
 
 _CHOICE_MS, _FEEDBACK_MS = 250, 1500
 """A commit that reaches Redis later than this is refused: its callers have stopped waiting."""
+_CLOCK_SLACK_MS = 1000
 _CAUTIOUS_COMMITS = 8
 _MOST_ATTEMPTS = 100
 
 
 @dataclass
 class Shared:
-    """What the committers of one worker have in common."""
+    """What all the experiments of one worker share."""
 
-    store: Store
     spawn: Callable[[Coroutine[Any, Any, None]], None]
     unknown: Callable[[str], UnknownExperiment]
     pace: Pace
@@ -39,183 +42,194 @@ class Shared:
     recent: RecentDecisions = field(default_factory=RecentDecisions)
 
 
-@dataclass
-class Doubt:
-    """Decisions that may be stored, though their callers got a fallback."""
+class Stored(NamedTuple):
+    """A commit that Redis took: its new decisions, and whether the replicas have it, if asked."""
 
-    epoch: bytes
-    chunks: set[bytes]
-    """Their digests. A token alone is short enough for another worker's chunk to have it too."""
-    least_number: int
-    latest: int
+    chunks: Sequence[Chunk] = ()
+    replicated: Replicated | None = None
 
 
-class Committer(Mirror):
-    def __init__(self, shared: Shared, key: bytes) -> None:
-        super().__init__(shared.store, key)
-        self.doubts: list[Doubt] = []
-        self.unmarked: set[tuple[bytes, int]] = set()
-        """Decisions, by token and number, that were served again when that could not be stored."""
-        self._shared = shared
-        self._dealer = Dealer(shared.pace)
+class Committer:
+    """Makes every commit of one worker to one experiment. Its queue calls one method at a time."""
+
+    def __init__(self, shared: Shared, copy: LocalCopy) -> None:
+        self.voiding = Voiding(copy)
+        self._shared, self._copy, self._drawer = shared, copy, Drawer(shared.pace)
         self._caution = 0
         """For this many commits, read first: guessing has been wrong lately."""
 
     async def serve(self, batch: Batch) -> None:
-        """Guess and commit; whenever a guess was wrong, read and try again.
-
-        The choices that are left in the batch must wait for the next commit.
-        """
-        read = bool(self._caution or batch.syncs or batch.voids) or not self._made_lately(batch)
+        """Answer the batch. Any choices that are left in it must wait for the next commit."""
+        copy, read = self._copy, bool(self._caution) or not self._made_lately(batch)
         for _ in range(_MOST_ATTEMPTS):
-            facts = await self._read_for(batch) if read or self.view is None else None
-            while batch.choices and self._shared.pace.needs_a_break:  # noqa: ASYNC110
+            found = await self._read_for(batch) if read or copy.state is None else None
+            while batch.choices and self._shared.pace.turn_is_long:  # noqa: ASYNC110
                 await asyncio.sleep(0)
-            if self.view is None and self.lost and batch.choices:
-                await revive(self)
-            elif self.view is None:
-                return self._refuse(batch)
-            elif await self._commit(self.view, batch, facts):
-                return
+            if copy.state is not None:
+                if await self._try_batch(Draft(copy, copy.state, found), batch):
+                    return
+            elif copy.lost and batch.choices:
+                await recreate(copy, copy.lost.experiment)
+            else:
+                return self._answer_unknown(batch)
             read, self._caution = True, _CAUTIOUS_COMMITS
-        raise Unavailable("Other workers keep changing the same decisions; try again.")
+        raise _contended()
 
-    async def serve_stored(self, batch: Batch) -> None:
+    async def serve_repeats(self, choices: list[ChooseItem]) -> None:
         """Answer the choices that repeat a stored decision, with no write."""
-        experiment, facts = None, Facts()
+        copy, batch = self._copy, Batch(choices, [])
         # What must be looked up depends on the definition, which the read itself may change.
-        while experiment is None or (self.view and self.view.experiment is not experiment):
-            experiment = self.view.experiment if self.view else None
-            facts = await self._read_for(Batch(batch.choices, [], [], []))
-            if self.view is None:
-                return None if self.lost else self._refuse(Batch(batch.choices, [], [], []))
-        assert self.view is not None
-        assert self.signer is not None
-        draft = Draft(self.view, self.signer, facts, self.now, read_only=True)
-        choosing.Choosing(draft, self.keys, batch.choices)
-        self.unmarked.update(draft.unmarked)
+        while True:
+            experiment = copy.state and copy.state.experiment
+            found = await self._read_for(batch)
+            if copy.state is None:
+                return None if copy.lost else self._answer_unknown(batch)
+            if copy.state.experiment is experiment:
+                break
+        Chooser(draft := Draft(copy, copy.state, found, read_only=True), choices)
+        self.voiding.repeated.update(draft.unmarked)
         deliver(draft.answers)
 
-    def _made_lately(self, batch: Batch) -> bool:
-        for feedback in batch.feedbacks:
-            if feedback.recent is None or feedback.recent[1] is not self.history:
-                return False
-        return True
+    async def mark(self, decisions: Decisions, mark: Mark) -> Stored:
+        """Change the outcomes of those of the decisions that are in the log."""
+        for _ in range(_MOST_ATTEMPTS):
+            found = await self._copy.read(Lookups({number for _, number in decisions}))
+            if self._copy.state is None:
+                return Stored()
+            draft = Draft(self._copy, self._copy.state, found)
+            for token, number in decisions:
+                if (chunk := found.chunk_of(number)) and chunk.token == token:
+                    mark(draft, chunk, number)
+            # The tally makes even a second attempt a write, which waits for the replicas.
+            draft.tallies["void"] += len(decisions)
+            if stored := await self._commit_draft(draft, durable=True):
+                return stored
+        raise _contended()
 
-    async def _read_for(self, batch: Batch) -> Facts:
-        wanted = Lookups()
-        rewarding.add_lookups(wanted, batch.feedbacks, batch.voids)
-        if self.view:
-            choosing.add_lookups(wanted, self.keys, self.view, batch.choices)
-        before = self.view and self.view.position
-        facts = await self.read(wanted)
-        if self.view and before and before != self.view.position and not self._shared.pace.busy:
-            self._caution = _CAUTIOUS_COMMITS
-        deliver([(sync, {}) for sync in batch.syncs])
-        return facts
+    async def commit(
+        self,
+        state: State,
+        content: Content | None,
+        writes: Writes,
+        deadline: int,
+        durable: bool,
+        strict: bool = False,
+    ) -> Stored | None:
+        """Append to the journal, and to `state`. None if a check failed and nothing was written.
 
-    async def _commit(self, view: View, batch: Batch, facts: Facts | None) -> bool:
-        assert self.signer is not None
-        draft = Draft(view, self.signer, facts, self.now)
-        if batch.feedbacks:
-            rewarding.add_feedback(draft, batch.feedbacks, self.clock_offset)
-        if batch.voids:
-            rewarding.add_voids(draft, [void for void in batch.voids if not void.served])
-            repeats.add_served(draft, [void for void in batch.voids if void.served])
-        if draft.incomplete:
-            return False
-        chosen = None
-        if batch.choices:
-            chosen = choosing.Choosing(draft, self.keys, batch.choices)
-            chosen.draw(view, self._dealer)
-        replicated = None
-        if (traffic := draft.traffic()) or not draft.informed:
-            commit = self._commit_for(view, draft, traffic)
-            try:
-                committed, replicated = await self.store.commit(
-                    self.keys, commit, list(draft.requests), durable=bool(draft.receipts)
-                )
-            except Unavailable as error:
-                if not isinstance(error, Refused):
-                    self._doubt(draft, view.made, commit.latest)
-                raise
-            if committed is None:
-                return False
-            self.caught_up(committed)
-            if traffic:
-                entry = Entry(
-                    commit.new_token, committed.time, committed.first, Kind.TRAFFIC, traffic
-                )
-                self._stored(view, draft, entry, chosen)
-            if committed.snapshot_due:
-                self._shared.spawn(self.save_snapshot())
-        self._caution = _CAUTIOUS_COMMITS if draft.surprised else max(self._caution - 1, 0)
-        batch.choices = chosen.deferred if chosen else []
-        # Callers are answered just after the next commit has left, so that the two overlap.
-        self._shared.loop.call_soon(_release, draft, replicated)
-        return True
-
-    def _commit_for(self, view: View, draft: Draft, traffic: Traffic | None) -> Commit:
-        # A lone caller sees all that other workers did. A busy worker catches up as it commits,
-        # unless it may be far behind.
-        strict = not draft.informed and (
-            self.stale or (bool(draft.chunks) and not self._shared.pace.busy)
+        With no `content`, only the checks are made.
+        """
+        copy, token, version = self._copy, new_token(8), state.experiment.version
+        given = Preconditions(state.position, strict, version, copy.now - _CLOCK_SLACK_MS, deadline)
+        done, replicated = await copy.store.commit(
+            copy.keys, given, token, content, writes, durable
         )
-        body = pack_body(Kind.TRAFFIC, traffic) if traffic else b""
-        head = self.head_of(view, _CHOICE_MS if draft.chunks else _FEEDBACK_MS, strict)
-        events, requests = traffic.events if traffic else (), list(draft.requests.values())
-        return Commit(*head, body, draft.chunks, draft.cell_checks(), draft.units, events, requests)
+        if done is None:
+            return None
+        copy.mark_synced(done.now)
+        copy.append(done.missed)
+        chunks = state.append(Entry(token, done.time, done.first, content)) if content else ()
+        if done.snapshot_due:
+            self._shared.spawn(self._save_snapshot())
+        return Stored(chunks, replicated)
 
-    def _stored(
-        self, view: View, draft: Draft, entry: Entry, chosen: choosing.Choosing | None
-    ) -> None:
-        chunks, ids = view.append(entry), []
-        if chosen is None or not chunks:
-            return
-        for chunk, packed in zip(chunks, entry.content.chunks, strict=True):
+    def _made_lately(self, batch: Batch) -> bool:
+        """Whether all the feedback is for decisions that this worker still has at hand."""
+        for item in batch.feedbacks:
+            if item.recent is None:
+                return False
+            recent, _ = item.recent
+            if recent.load_id is not self._copy.load_id:
+                return False
+        return True
+
+    async def _read_for(self, batch: Batch) -> Found:
+        copy, wanted = self._copy, Lookups()
+        add_feedback_lookups(wanted, batch.feedbacks)
+        if copy.state:
+            add_choose_lookups(wanted, copy.keys, copy.state, batch.choices)
+        before = copy.state and copy.state.position
+        found = await copy.read(wanted)
+        # Other workers are writing, so a strict commit would fail.
+        if copy.state and before and before != copy.state.position and not self._shared.pace.busy:
+            self._caution = _CAUTIOUS_COMMITS
+        return found
+
+    async def _try_batch(self, draft: Draft, batch: Batch) -> bool:
+        if batch.feedbacks:
+            add_feedback(draft, batch.feedbacks, self._copy.clock_offset)
+            if draft.needs_another_read:
+                return False
+        if chooser := Chooser(draft, batch.choices) if batch.choices else None:
+            chooser.draw(self._drawer)
+        if (stored := await self._commit_draft(draft, durable=bool(draft.receipts))) is None:
+            return False
+        if chooser and stored.chunks:
+            self._answer_choices(draft, chooser, stored.chunks)
+        self._caution = _CAUTIOUS_COMMITS if draft.guess_would_fail else max(self._caution - 1, 0)
+        batch.choices = chooser.deferred if chooser else []
+        # Callers are answered just after the next commit has left, so that the two overlap.
+        self._shared.loop.call_soon(_deliver, draft, stored.replicated)
+        return True
+
+    async def _commit_draft(self, draft: Draft, durable: bool) -> Stored | None:
+        if not ((traffic := draft.traffic()) or draft.guessed):
+            return Stored()
+        # A lone caller's choice reflects all that other workers did. A busy worker catches up as
+        # it commits, unless it may be far behind.
+        strict = draft.guessed and (
+            self._copy.stale or (bool(draft.chunks) and not self._shared.pace.busy)
+        )
+        deadline = self._copy.now + (_CHOICE_MS if draft.chunks else _FEEDBACK_MS)
+        try:
+            return await self.commit(
+                draft.state, traffic, draft.writes(), deadline, durable, strict
+            )
+        except Unavailable as error:
+            if not isinstance(error, Refused):
+                self.voiding.add(draft, draft.state.made, deadline)
+            raise
+
+    def _answer_choices(self, draft: Draft, chooser: Chooser, chunks: Sequence[Chunk]) -> None:
+        copy, ids, first = self._copy, [], chunks[0]
+        for chunk, packed in zip(chunks, draft.chunks, strict=True):
             ids += (issued := draft.signer.issue(chunk.epoch, chunk.token, chunk.first, chunk.end))
-            self._shared.recent.add(self.keys.key, self.history, chunk, issued, len(packed))
-        if chosen.fell_back:
-            self._doubt(draft, entry.first, entry.time)
-        chosen.answer(iter(ids), chunks[0].expires)
+            recent = RecentChunk(copy.keys.key, copy.load_id, chunk)
+            self._shared.recent.add(recent, issued, len(packed))
+        if chooser.fell_back:
+            self.voiding.add(draft, first.first, first.time)
+        chooser.answer(iter(ids), first.expires)
 
-    async def save_snapshot(self) -> None:
-        if self.view is not None:
-            await self.store.save_snapshot(self.keys, self.view.position, self.view.snapshot())
-
-    def _doubt(self, draft: Draft, least_number: int, latest: int) -> None:
-        if draft.chunks:
-            digests = {chunk_digest(packed) for _, packed in draft.chunks}
-            self.doubts.append(Doubt(draft.epoch, digests, least_number, latest))
-
-    def _refuse(self, batch: Batch) -> None:
+    def _answer_unknown(self, batch: Batch) -> None:
         """There is no such experiment, though there may have been."""
-        answers: list[tuple[Item, Result]] = [(void, {}) for void in batch.voids]
-        answers += [(c, self._shared.unknown(c.request["experiment"])) for c in batch.choices]
-        for feedback in batch.feedbacks:
-            if (id_ := feedback.id) is None:
-                answers.append(
-                    (feedback, self._shared.unknown(feedback.request.get("experiment") or ""))
-                )
-            elif self.signer and self.signer.issued(id_.raw):
-                answers.append((feedback, rewarding.RECEIPTS["stale"]))
+        for choice in batch.choices:
+            refuse([choice], self._shared.unknown(choice.request["experiment"]))
+        for item in batch.feedbacks:
+            if (id_ := item.id) is None:
+                refuse([item], self._shared.unknown(item.request.get("experiment") or ""))
             else:
-                answers.append((feedback, rewarding.not_issued()))
-        deliver(answers)
+                issued = self._copy.signer.issued(id_.raw)
+                item.call.answer(item.index, RECEIPTS["stale"] if issued else not_issued())
         batch.choices = []
 
+    async def _save_snapshot(self) -> None:
+        if state := self._copy.state:
+            await self._copy.store.save_snapshot(self._copy.keys, state.position, state.snapshot())
 
-def _release(draft: Draft, replicated: Replicated | None) -> None:
-    def acknowledge(outcome: Replicated) -> None:
-        if not outcome.result():
-            return deliver([(item, unreplicated()) for item, _ in draft.receipts])
+
+def _deliver(draft: Draft, replicated: Replicated | None) -> None:
+    def acknowledge(outcome: Replicated | None) -> None:
+        if outcome is not None and not outcome.result():
+            return refuse([item for item, _ in draft.receipts], unreplicated())
         worker_metrics.count_feedback(draft.experiment.name, draft.tallies)
         deliver(draft.receipts)
 
     deliver(draft.answers)
-    if replicated is None:
-        worker_metrics.count_feedback(draft.experiment.name, draft.tallies)
-    elif replicated.done():
+    if replicated is None or replicated.done():
         acknowledge(replicated)
     else:
         replicated.add_done_callback(acknowledge)
+
+
+def _contended() -> Unavailable:
+    return Unavailable("Other workers keep changing the same decisions; try again.")

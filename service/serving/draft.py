@@ -1,103 +1,101 @@
-"""The next commit of one experiment, as it is put together, and the answers that wait on it."""
+"""The next commit of one experiment as it is put together, and the answers that wait for it."""
 
-import struct
 from collections import defaultdict
-from typing import Any
 
-from service.serving.calls import Item, Result
-from service.state.folding import Lesson, lesson_of
-from service.state.state import View
-from service.store.format.ids import Signer
-from service.store.format.journal import Traffic, change_row
-from service.store.format.records import EMPTY_CELL, PAGE_CELLS, VOID, Chunk, cell_in
-from service.store.messages import Facts
+from service.domain.outcomes import UNANSWERED, Outcome
+from service.serving.calls import Answers
+from service.state.folding import NO_DETAILS, details_of
+from service.state.local_copy import LocalCopy
+from service.state.state import State
+from service.store.format.cells import EMPTY_CELL, cell_in, pack_cell, pack_checks, unpack_cell
+from service.store.format.changes import ChangeDetails, pack_change
+from service.store.format.indexes import AnsweredRequest
+from service.store.format.journal import Traffic
+from service.store.format.records import Chunk
+from service.store.messages import Found, Writes
 
-_CELL_CHECK = struct.Struct(">HI9s9s").pack
+_NOTHING_FOUND = Found()
 
 
 class Draft:
+    """Collects writes, and the assumptions that the commit must check for them.
+
+    With no `found`, nothing was read, and the draft guesses that each unit and request id is new
+    and each decision is unanswered. A `read_only` draft is never committed: only its answers count.
+    """
+
     def __init__(
-        self, view: View, signer: Signer, facts: Facts | None, now: int, read_only: bool = False
+        self, copy: LocalCopy, state: State, found: Found | None, read_only: bool = False
     ) -> None:
-        """One that is `read_only` is never committed: only its `answers` are used."""
-        self.read_only, self.last_written = read_only, view.time
+        self.state, self.experiment, self.epoch = state, state.experiment, state.position.epoch
+        self.keys, self.signer, self.now = copy.keys, copy.signer, copy.now
+        self.found, self.guessed = found or _NOTHING_FOUND, found is None
+        self.read_only = read_only
         self.unmarked: list[tuple[bytes, int]] = []
-        """If it is, the decisions that it serves again, which must be marked so later."""
-        self.experiment, self.epoch = view.experiment, view.position.epoch
-        self.signer, self.now = signer, now
-        self.informed = facts is not None
-        """If not, nothing was read: every decision is taken to be new and unanswered."""
-        self.facts = facts or _NO_FACTS
-        self.surprised = False
-        """Whether that guess would have been wrong."""
-        self.incomplete = False
-        """Whether something must be read before this can be committed."""
-        self.answers: list[tuple[Item, Result]] = []
-        self.receipts: list[tuple[Item, Result]] = []
-        """Answers that must also wait for the replicas."""
-        self.chunks: list[tuple[int, bytes]] = []
+        """The decisions that a read-only draft serves again. See `Voiding.repeated`."""
+        self.guess_would_fail = False
+        self.needs_another_read = False
+        self.answers: Answers = []
+        self.receipts: Answers = []
+        """Answers that must also wait for Redis's replicas."""
+        self.chunks: list[bytes] = []
         self.units: list[tuple[bytes, int, bytes | bool]] = []
-        self.requests: dict[bytes, tuple[bytes, int, bool]] = {}
+        self.requests: dict[bytes, AnsweredRequest] = {}
         self.events: dict[bytes, int] = {}
         self.tallies: dict[str, int] = defaultdict(int)
-        self._found: dict[int, bytes] = {}
+        self._stored_cells: dict[int, bytes] = {}
         self._cells: dict[int, bytes] = {}
         self._changes: list[bytes] = []
-        self._lessons: dict[int, Lesson] = {}
+        self._details: dict[int, ChangeDetails] = {}
 
-    def cell(self, number: int) -> bytes:
+    def outcome(self, number: int) -> Outcome:
         """A decision's outcome, with this draft's own changes."""
-        if number in self._cells:
-            return self._cells[number]
-        cell = EMPTY_CELL
-        if self.informed:
-            cell = cell_in(self.facts.pages[number // PAGE_CELLS], number)
-            self.surprised |= cell != EMPTY_CELL
-        self._found[number] = self._cells[number] = cell
-        return cell
+        if number not in self._cells:
+            if self.guessed:
+                self._stored_cells[number] = self._cells[number] = EMPTY_CELL
+                return UNANSWERED
+            cell = cell_in(self.found.pages, number)
+            self._stored_cells[number] = self._cells[number] = cell
+            self.guess_would_fail |= cell != EMPTY_CELL
+        return unpack_cell(self._cells[number])
 
     def change(
-        self, chunk: Chunk, number: int, cell: bytes, heard: int, rewards: Any = None
+        self,
+        chunk: Chunk,
+        number: int,
+        before: Outcome,
+        after: Outcome,
+        heard: int,
+        rewards: tuple[bytes, bytes] | None = None,
     ) -> None:
-        """Replace the outcome that `cell()` gave."""
-        old = self._cells[number]
-        counting = chunk.confirm or bool((old[0] | cell[0]) & VOID)
-        if rewards or counting or self.experiment.needs_lessons:
-            lesson = lesson_of(self.experiment, chunk, number, counting)
-            self._lessons[len(self._changes)] = (
-                lesson._replace(rewards=rewards) if rewards else lesson
+        """Replace the outcome that `outcome()` gave. `rewards` is any full feedback."""
+        counting = chunk.confirm or before.void or after.void
+        if rewards or counting or self.experiment.needs_details:
+            details = details_of(self.experiment, chunk, number, counting)
+            self._details[len(self._changes)] = (
+                details._replace(rewards=rewards) if rewards else details
             )
-        self._changes.append(change_row(chunk, number, heard, old + cell))
+        cell = pack_cell(after)
+        self._changes.append(pack_change(chunk, number, heard, self._cells[number], cell))
         self._cells[number] = cell
 
     def has_event(self, digest: bytes) -> bool:
-        return digest in self.events or digest in self.facts.events
-
-    def cell_checks(self) -> bytes:
-        """A guess is checked even if nothing changes, since an answer rests on it."""
-        cells = self._cells
-        if not cells:
-            return b""
-        return b"".join(
-            [
-                _CELL_CHECK(number >> 32, number & 0xFFFFFFFF, found, cells[number])
-                for number, found in sorted(self._found.items())
-                if not self.informed or found != cells[number]
-            ]
-        )
+        return digest in self.events or digest in self.found.events
 
     def traffic(self) -> Traffic | None:
-        """The journal entry; None if there is nothing to write."""
+        """The journal entry, or None if there is nothing to write."""
         if not (self.chunks or self._changes or self.tallies or self.requests):
             return None
-        lessons = self._lessons
-        return Traffic(
-            [packed for _, packed in self.chunks],
-            b"".join(self._changes),
-            [lessons.get(at, _NO_LESSON) for at in range(len(self._changes))] if lessons else (),
-            list(self.events.items()),
-            self.tallies,
-        )
+        places = range(len(self._changes) if self._details else 0)
+        details = [self._details.get(place, NO_DETAILS) for place in places]
+        changes = b"".join(self._changes)
+        return Traffic(self.chunks, changes, details, list(self.events.items()), self.tallies)
 
-
-_NO_FACTS, _NO_LESSON = Facts(), Lesson()
+    def writes(self) -> Writes:
+        # A guessed cell is checked even if it stays the same, since an answer depends on it.
+        checks = [
+            (number, stored, self._cells[number])
+            for number, stored in self._stored_cells.items()
+            if self.guessed or stored != self._cells[number]
+        ]
+        return Writes(pack_checks(checks), self.units, list(self.events.items()), self.requests)

@@ -1,8 +1,7 @@
-"""The way in to the engine: sends each item to its experiment's lane."""
+"""The entry to serving: sends each item of a call to its experiment's commit queue."""
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
@@ -20,12 +19,12 @@ from service.domain.errors import (
 )
 from service.domain.outcomes import check_form
 from service.domain.parsing import suggestion
-from service.serving import rewarding
-from service.serving.calls import Call, Choice, Feedback
-from service.serving.commit_queue import Lane
+from service.serving.calls import Call, ChooseItem, FeedbackItem
+from service.serving.commit_queue import CommitQueue
 from service.serving.committer import Shared
+from service.serving.feedback import RECEIPTS, not_issued
 from service.serving.pace import Pace
-from service.state.state import View
+from service.state.state import State
 from service.state.store_health import StoreHealth
 from service.store.connections.node import Node
 from service.store.format.ids import parse_id
@@ -38,137 +37,113 @@ Done = Callable[[list[Any]], None]
 """Takes each item's result, in order: a reply, or a ServiceError."""
 
 _SUGGESTED_AMONG = 200
-_GIVEN_SECONDS, _LONG_STEP_SECONDS = 0.003, 0.01
-LANES_AT_ONCE = 25
+EXPERIMENTS_AT_ONCE = 25
 """For work on every experiment, so that no round trip and no turn of the loop is long."""
 
 
 class Engine:
+    """One for each worker. It has a `CommitQueue` for each experiment that it knows."""
+
     def __init__(self, store: Store, seed: int | None = None) -> None:
         self.store, self.health = store, StoreHealth(store.topology)
-        self.lanes: dict[bytes, Lane] = {}
-        self._named: dict[str, Lane] = {}
-        self._shared = Shared(
-            store, self.spawn, self.unknown, Pace(np.random.default_rng(seed), store.monotonic)
-        )
+        self.pace = Pace(np.random.default_rng(seed), store.monotonic)
+        self._queues: dict[bytes, CommitQueue] = {}
+        self._by_name: dict[str, CommitQueue] = {}
+        self._shared = Shared(self._spawn, self.unknown, self.pace)
         self._tasks: set[asyncio.Task[None]] = set()
         self._items = self._bytes = 0
         store.topology.on_failure = self._stop_waiting
-
-    @property
-    def busy(self) -> bool:
-        return self._shared.pace.busy
 
     def choose(
         self, requests: Sequence[ChooseRequest | ServiceError], size: int, done: Done
     ) -> None:
         """`size` is that of the request's body. Raises Overloaded, and then never calls `done`."""
         call = self._admit(len(requests), size, done)
-        name, lane, open_ = None, None, False
+        name, queue, reachable = None, None, False
         payload, room = 0, limits.PAYLOAD_BYTES
         for index, request in enumerate(requests):
             if isinstance(request, ServiceError):
                 call.answer(index, request)
                 continue
-            if request["experiment"] != name or lane is None:
-                lane = self.lane(name := request["experiment"])
-                if open_ := self.store.topology.node_for(lane.keys.slot).up:
-                    lane.start()
-                payload = (
-                    lane.view.experiment.payload_bytes if lane.view and len(requests) > 1 else 0
-                )
+            if request["experiment"] != name or queue is None:
+                queue = self.queue(name := request["experiment"])
+                reachable, state = queue.copy.node.up, queue.copy.state
+                payload = state.experiment.payload_bytes if state and len(requests) > 1 else 0
             if payload and (room := room - payload * (request.get("count") or 1)) < 0:
                 call.answer(index, _too_much_payload())
-            elif open_:
-                lane.choices.append(Choice(call, index, request))
+            elif reachable:
+                queue.add_choice(ChooseItem(call, index, request))
             else:
-                lane.fall_back(_unavailable(), [Choice(call, index, request)])
-                self._release(lane)
+                queue.fall_back(_unavailable(), [ChooseItem(call, index, request)])
+                self._drop_if_empty(queue)
 
     def feedback(
         self, requests: Sequence[FeedbackRequest | ServiceError], size: int, done: Done
     ) -> None:
+        """As `choose`."""
         call, now = self._admit(len(requests), size, done), self.store.monotonic()
-        lane: Lane | None = None
+        key: bytes | None
         for index, request in enumerate(requests):
             try:
                 if isinstance(request, ServiceError):
                     raise request
                 check_form(request)
                 recent = self._shared.recent.get(request.get("decision_id") or "")
-                key = recent[0] if recent and "experiment" not in request else _key_in(request)
+                if recent and "experiment" not in request:
+                    (key, _, _), _ = recent
+                else:
+                    key = _key_in(request)
             except ServiceError as error:
                 call.answer(index, error)
                 continue
             if key is None:
-                call.answer(index, rewarding.RECEIPTS["ignored"])
-                continue
-            if lane is None or key != lane.keys.key:
-                (lane := self.lanes.get(key) or self._new_lane(key)).start()
-            lane.feedbacks.append(Feedback(call, index, request, recent, now))
+                call.answer(index, RECEIPTS["ignored"])
+            else:
+                queue = self._queues.get(key) or self._new_queue(key)
+                queue.add_feedback(FeedbackItem(call, index, request, recent, now))
 
-    def lane(self, name: str) -> Lane:
-        """Start it, or sync it, before awaiting anything: an idle lane of nothing is dropped."""
-        lane = self._named.get(name)
-        if lane is None:
-            lane = self.lanes.get(key := key_of(name)) or self._new_lane(key)
-            if lane.view:
-                self._named[name] = lane
-        return lane
+    @property
+    def queues(self) -> list[CommitQueue]:
+        return list(self._queues.values())
 
-    async def synced(self, name: str) -> tuple[Lane, View]:
+    def known_names(self) -> list[str]:
+        """The experiments that this worker has loaded."""
+        return [queue.copy.name for queue in self._queues.values() if queue.copy.state]
+
+    def queue(self, name: str) -> CommitQueue:
+        """Give it work at once: a queue that has no experiment is dropped when it falls idle."""
+        queue = self._by_name.get(name)
+        if queue is None:
+            queue = self._queues.get(key := key_of(name)) or self._new_queue(key)
+            if queue.copy.state:
+                self._by_name[name] = queue
+        return queue
+
+    def is_loading(self, name: str) -> bool:
+        return bool((queue := self._queues.get(key_of(name))) and queue.copy.loading)
+
+    async def synced(self, name: str) -> tuple[CommitQueue, State]:
         """The experiment as it is now."""
-        view = await (lane := self.lane(name)).sync()
-        if view is None:
+        state = await (queue := self.queue(name)).sync()
+        if state is None:
             raise self.unknown(name)
-        return lane, view
-
-    async def all_synced(self, prefix: str = "") -> list[tuple[Lane, View]]:
-        """By name. Raises if any cannot be read."""
-        names = sorted(name for name in await self.store.registered() if name.startswith(prefix))
-        found = []
-        for start in range(0, len(names), LANES_AT_ONCE):
-            lanes = [self.lane(name) for name in names[start : start + LANES_AT_ONCE]]
-            views = await asyncio.gather(*[lane.sync() for lane in lanes])
-            found += [(lane, view) for lane, view in zip(lanes, views, strict=True) if view]
-        for _, view in found:
-            await self.fold(view)
-        return found
+        return queue, state
 
     def unknown(self, name: str) -> UnknownExperiment:
-        known = []
-        if len(self.lanes) <= _SUGGESTED_AMONG:
-            known = [lane.view.experiment.name for lane in self.lanes.values() if lane.view]
+        known = self.known_names() if len(self._queues) <= _SUGGESTED_AMONG else []
         return UnknownExperiment(
             f"There is no experiment {name!r}{suggestion(name, known)}. "
             "Create it with PUT /experiments/{name}."
         )
 
-    async def give_way(self) -> None:
-        """Between the steps of a long job. A request takes several turns of the loop, not one."""
-        await asyncio.sleep(_GIVEN_SECONDS if self._shared.pace.calls else 0)
-
-    async def rest(self, worked: float) -> None:
-        """After a step that took so many seconds. If that is long, requests get up to as long."""
-        until = time.monotonic() + worked
-        await asyncio.sleep(_GIVEN_SECONDS if (long := worked > _LONG_STEP_SECONDS) else 0)
-        while long and self._shared.pace.calls and time.monotonic() < until:
-            await self.give_way()
-
-    async def fold(self, view: View) -> None:
-        """As a step of a job on many experiments."""
-        started = time.monotonic()
-        view.fold()
-        await self.rest(time.monotonic() - started)
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._finished)
-
     async def close(self) -> None:
-        if tasks := self._tasks | {lane.task for lane in self.lanes.values() if lane.task}:
+        if tasks := self._tasks | {queue.task for queue in self.queues if queue.task}:
             await asyncio.wait(tasks, timeout=2)
         await self.store.topology.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._finished)
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -176,39 +151,38 @@ class Engine:
         if error and not isinstance(error, Unavailable):
             log.error("Background work failed", exc_info=error)
 
-    def _new_lane(self, key: bytes) -> Lane:
-        lane = self.lanes[key] = Lane(self._shared, key, self._release)
-        return lane
+    def _new_queue(self, key: bytes) -> CommitQueue:
+        queue = self._queues[key] = CommitQueue(self._shared, self.store, key, self._drop_if_empty)
+        return queue
 
-    def _release(self, lane: Lane) -> None:
-        """Lanes are made for any name or id that is sent, so those that hold nothing must go."""
-        empty = lane.view is None and lane.lost is None and lane.task is None
-        if empty and self.lanes.get(lane.keys.key) is lane:
-            del self.lanes[lane.keys.key]
-            self._named.pop(lane.name, None)
+    def _drop_if_empty(self, queue: CommitQueue) -> None:
+        """A queue is made for any name or id that is sent, so those that hold nothing must go."""
+        copy = queue.copy
+        if not (copy.state or copy.lost or queue.task) and self._queues.get(copy.keys.key) is queue:
+            del self._queues[copy.keys.key]
+            self._by_name.pop(copy.name, None)
 
     def _admit(self, items: int, size: int, done: Done) -> Call:
         if self._items + items > limits.WAITING_ITEMS or self._bytes + size > limits.WAITING_BYTES:
             raise Overloaded("This worker has too much waiting; try again, or add workers.")
-        pace = self._shared.pace
 
         def finish(results: list[Any]) -> None:
             self._items -= items
             self._bytes -= size
-            pace.calls -= 1
+            self.pace.calls -= 1
             done(results)
 
         self._items += items
         self._bytes += size
-        pace.calls += 1
+        self.pace.calls += 1
         if not items:
             finish([])
         return Call(items, finish)
 
     def _stop_waiting(self, node: Node) -> None:
-        for lane in list(self.lanes.values()):
-            if lane.task and self.store.topology.node_for(lane.keys.slot) is node:
-                lane.fall_back(_unavailable())
+        for queue in self.queues:
+            if queue.task and queue.copy.node is node:
+                queue.fall_back(_unavailable())
 
 
 def _key_in(request: FeedbackRequest) -> bytes | None:
@@ -219,7 +193,7 @@ def _key_in(request: FeedbackRequest) -> bytes | None:
         # A fallback is not stored, so its unit's latest decision would be an unrelated one.
         return None if "decision_id" in request else named
     if (id_ := parse_id(text)) is None:
-        raise rewarding.not_issued()
+        raise not_issued()
     if named not in (None, id_.key):
         raise InvalidRequest("experiment: the decision_id is from another one.")
     return id_.key

@@ -11,21 +11,23 @@ from policies.core.problem import Bools
 from service.domain.decisions import ChooseRequest
 from service.domain.errors import InvalidRequest, NoEligibleArm, UnitRequired
 from service.domain.parsing import suggestion
-from service.state.contexts import Stored
 from service.state.experiment import Experiment
+from service.store.format.contexts import StoredContext
 
 
-class Order:
-    __slots__ = ("context", "forced", "mask", "request", "unknown")
+class CheckedRequest:
+    """A request in the experiment's own terms: arms as rows, and context as it is stored."""
+
+    __slots__ = ("context", "count", "forced", "mask", "request", "unknown")
 
     def __init__(self, experiment: Experiment, request: ChooseRequest, ignored: list[str]) -> None:
         """Adds the context keys and values that the definition lacks to `ignored`."""
-        self.request = request
+        self.request, self.count = request, request.get("count") or 1
         self.forced: int | None = None
         self.mask: Bools | None = None
         """The eligible arms, if the request rules any out."""
         self.unknown: list[str] = []
-        self.context: Stored | None = None
+        self.context: StoredContext | None = None
         if context := request.get("context"):
             self.context = experiment.contexts.store(context, ignored)
         if (force := request.get("force")) is not None:
@@ -73,13 +75,13 @@ def slot_reply(
 
 
 def decision_reply(
-    order: Order, slots: Sequence[dict[str, Any]], expires: int = 0
+    checked: CheckedRequest, slots: Sequence[dict[str, Any]], expires: int = 0
 ) -> dict[str, Any]:
-    reply = slots[0] if order.request.get("count") is None else slots[0] | {"slate": slots}
+    reply = slots[0] if checked.request.get("count") is None else slots[0] | {"slate": slots}
     if expires:
         reply["expires_at"] = time_text(expires)
-    if order.request.get("eligible") is not None:
-        reply["unknown"] = order.unknown
+    if checked.request.get("eligible") is not None:
+        reply["unknown"] = checked.unknown
     return reply
 
 

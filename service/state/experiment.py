@@ -1,23 +1,24 @@
-"""One version of an experiment's design, in the forms that serving needs. It never changes."""
+"""One version of an experiment, in the forms that serving and learning need."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic_core import to_json
 
-from policies.core.problem import Bools, Floats, Ints, Problem
+from policies.core.problem import Bools, Contexts, Floats, Ints, Problem
 from policies.core.sampler import Mixing
 from policies.learning.learner import shape_of
 from policies.learning.windows import MOST_BUCKETS
 from service.domain import limits
 from service.domain.definition import Arm
 from service.domain.errors import InvalidRequest, LimitExceeded
-from service.domain.stored_definition import Design
-from service.state.contexts import ContextCodec
-from service.store.format.records import ANSWERED, RANGE_SHIFT, RANGES, TERMS, unpack_ids
+from service.domain.outcomes import RewardRules
+from service.domain.stored_definition import REMEMBERED_RANGES, StoredDefinition
+from service.store.format.contexts import ContextCodec, StoredContext
+from service.store.format.records import pack_terms, unpack_ids
 
 _BUCKET_BYTES = 8 * 2**20
 """Each bucket is a copy of the state, so a large state gets fewer of them."""
@@ -25,18 +26,23 @@ _FEWEST_BUCKETS = 3
 
 
 class Experiment:
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        self.name = design.name
-        self.definition = definition = design.definition
+    """Everything that follows from a `StoredDefinition`, worked out once. It never changes.
+
+    An arm has a name, which callers use; an id, which is stored; and a row in the state's tables.
+    """
+
+    def __init__(self, stored: StoredDefinition) -> None:
+        self.stored = stored
+        self.name = stored.name
+        self.definition = definition = stored.definition
         self.policy, self.reward = definition.policy, definition.reward
-        self.arms = list(design.arms().values())
+        self.arms = list(stored.arms().values())
         """By row, the removed ones too."""
         self.row_of = {arm.name: row for row, arm in enumerate(self.arms)}
-        self.ids: Ints = np.array([member.id for member in design.members.values()])
+        self.ids: Ints = np.array([member.id for member in stored.members.values()])
         self.row_of_id: dict[int, int] = {id_: row for row, id_ in enumerate(self.ids.tolist())}
         self.listed = {arm.name: self.row_of[arm.name] for arm in definition.arms}
-        self.available = self.available_at(design.version)
+        self.available = self.available_at(stored.version)
         self.any_available = bool(self.available.any())
         self.margins: Floats | None = (
             np.array([arm.margin for arm in self.arms]) if definition.priced else None
@@ -48,38 +54,39 @@ class Experiment:
         self.replies = [_reply(arm) for arm in self.arms]
         payloads = [arm.payload for arm in definition.arms if arm.payload is not None]
         self.payload_bytes = max(map(len, map(to_json, payloads)), default=0)
-        self.prices = [(arm.price or 0.0, arm.unit_cost or 0.0) for arm in self.arms]
-        self.default = None if self.policy.needs_full_feedback else self.reward.default
+        self.prices = [
+            (arm.price or 0.0, arm.unit_cost or 0.0) for arm in self.arms if definition.priced
+        ]
         # Plain attributes, since a pydantic model's are several times slower to read.
-        self.version, self.aggregate = design.version, self.reward.aggregate
-        self.tolerates_lag = self.policy.tolerates_lag
+        self.version, self.tolerates_lag = stored.version, self.policy.tolerates_lag
         self.needs_full_feedback = self.policy.needs_full_feedback
-        self.needs_binary_rewards = self.policy.needs_binary_rewards
         self.sticky_ms = round(1000 * definition.sticky)
-        self.range_flags = next(reversed(design.ranges)) << RANGE_SHIFT
-        self._ranges = np.array(
-            [design.ranges.get(i, (-np.inf, np.inf)) for i in range(RANGES + 1)]
+        reward, range_key = self.reward, next(reversed(stored.ranges))
+        binary_for = self.policy.name if self.policy.needs_binary_rewards else None
+        self.rules = RewardRules(
+            reward.aggregate, reward.min, reward.max, reward.clip, range_key, binary_for
         )
-        self.needs_lessons = (
+        self.ranges: Floats = np.array(
+            [stored.ranges.get(key, (-np.inf, np.inf)) for key in range(REMEMBERED_RANGES + 1)]
+        )
+        self.needs_details = (
             self.problem.has_context or definition.priced or not self.policy.separable
         )
-        """Whether learning needs more of a decision than its record."""
+        """Whether learning needs `ChangeDetails` for every decision."""
         self.state_bytes = self._state_bytes()
         buckets = min(max(_BUCKET_BYTES // self.state_bytes, _FEWEST_BUCKETS), MOST_BUCKETS)
-        self._terms = TERMS.pack(
-            *(b"", b"", design.version, math.nan if self.default is None else self.default),
-            *(self.sticky_ms, round(1000 * self.reward.window), buckets, definition.confirm),
-        )[8:]
+        default = None if self.needs_full_feedback else reward.default
+        window_ms = round(1000 * reward.window)
+        self.terms = pack_terms(
+            self.version, default, self.sticky_ms, window_ms, buckets, definition.confirm
+        )
 
     @cached_property
-    def stored(self) -> str:
-        return self.design.model_dump_json()
-
-    def terms(self, epoch: bytes, token: bytes) -> bytes:
-        return epoch + token + self._terms
+    def json(self) -> str:
+        return self.stored.model_dump_json()
 
     def available_at(self, version: int) -> Bools:
-        return np.array([member.available_at(version) for member in self.design.members.values()])
+        return np.array([member.available_at(version) for member in self.stored.members.values()])
 
     def rows_of(self, ids: Ints) -> Ints:
         """-1 for an arm that is no longer remembered."""
@@ -91,12 +98,9 @@ class Experiment:
         mask[self.rows_of(unpack_ids(packed_ids))] = True
         return mask[:-1]
 
-    def rewards_in(self, flags: NDArray[np.uint8], totals: Floats) -> Floats:
-        """What cells count as: NaN if unanswered, else the total, held in range."""
-        held = flags >> RANGE_SHIFT
-        if held.any():
-            totals = np.clip(totals, *self._ranges[held].T)
-        return np.where(flags & ANSWERED, totals, np.nan)
+    def context_arrays(self, stored: Sequence[StoredContext | None]) -> Contexts | None:
+        """None if the policy does not use context."""
+        return self.contexts.arrays(stored) if self.problem.has_context else None
 
     def prior(self) -> tuple[Floats, Floats] | None:
         if not any(arm.prior for arm in self.arms):
@@ -118,12 +122,12 @@ class Experiment:
             numbers=len(self.contexts.numbers) if contextual else 0,
             categories=tuple(size or None for size in sizes) if contextual else (),
             names=tuple(self.row_of),
-            resolution=self.design.resolution,
+            resolution=self.stored.resolution,
         )
 
     def _features(self) -> Floats | None:
         names = sorted({name for arm in self.definition.arms for name in arm.features or ()})
-        if not names and not self.design.described:
+        if not names and not self.stored.described:
             return None
         return np.array(
             [[(a.features or {}).get(name, np.nan) for name in names] for a in self.arms]

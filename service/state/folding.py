@@ -1,199 +1,154 @@
 """From journal entries to the arrays that policies and estimators learn from."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from policies.core.problem import Bools, Floats, Ints
 from policies.learning.events import Events
 from policies.learning.windows import bucket_of
 from service.state.experiment import Experiment
-from service.store.format import records
-from service.store.format.journal import CHANGE, Entry
-from service.store.format.records import (
-    ANSWERED,
-    FORCED,
-    HELD_OUT,
-    RESTRICTED,
-    SHOWN,
-    VOID,
-    WITHOUT_CONTROL,
-    Chunk,
-)
+from service.store.format.changes import CHANGE_BYTES, ChangeDetails, ChangeRows, unpack_rewards
+from service.store.format.journal import Traffic
+from service.store.format.records import Chunk
 
-_CHANGE_BYTES = CHANGE.itemsize
+NO_DETAILS = ChangeDetails()
 
 
-class Lesson(NamedTuple):
-    """What learning needs of a decision beyond its record."""
-
-    context: Any = None
-    eligible: bytes | None = None
-    above: Sequence[int] = ()
-    """The arms in the slots above."""
-    margin: float = 1.0
-    rewards: tuple[bytes, bytes] | None = None
-    """Full feedback: the arms' ids, and their rewards as doubles."""
-
-
-def lesson_of(experiment: Experiment, chunk: Chunk, number: int, counting: bool) -> Lesson:
+def details_of(experiment: Experiment, chunk: Chunk, number: int, counting: bool) -> ChangeDetails:
     """`counting` says that the decision starts or stops counting, when estimators need more."""
-    _, context, eligible, prices = chunk.details(number)
-    margin = prices[0] - prices[1] if prices else 1.0
+    _, context, eligible, price_and_cost = chunk.details(number)
+    price, cost = price_and_cost or (1.0, 0.0)
+    position = chunk.position(number)
     if not experiment.problem.has_context:
         context = None
     if experiment.policy.separable:
-        return Lesson(
-            context, eligible if counting and not chunk.position(number) else None, (), margin
+        return ChangeDetails(
+            context, eligible if counting and not position else None, (), price - cost
         )
-    slots = range(number - chunk.position(number), number)
-    return Lesson(context, eligible, [chunk.arm_and_probability(n)[0] for n in slots], margin)
+    above = [chunk.arm(each) for each in range(number - position, number)]
+    return ChangeDetails(context, eligible, above, price - cost)
 
 
-class Backlog:
-    """Traffic that waits to be folded in."""
+class UnfoldedTraffic:
+    """New decisions, and changes to outcomes, that have not been added to the sums yet."""
 
     def __init__(self) -> None:
-        self.chunks: list[Chunk] = []
-        self.changes: list[bytes] = []
-        self.lessons: dict[int, Sequence[Any]] = {}
-        """By place in `changes`."""
-        self.made_before: list[int] = []
-        """For each of `changes`, how many of the new decisions came before it."""
-        self._made = self.events = 0
+        self.events = 0
+        self._chunks: list[Chunk] = []
+        self._decisions = 0
+        self._changed: list[Traffic] = []
+        self._decisions_before: list[int] = []
+        """For each of `_changed`, how many of the new decisions came before it."""
 
-    def add(self, entry: Entry) -> list[Chunk]:
-        """Returns the entry's new decisions."""
-        packed_chunks, changes, lessons, _, _ = entry.content
-        end, chunks = entry.first, []
-        for packed in packed_chunks:
-            end += records.count_in(packed)
-            chunks.append(Chunk(end, records.TIME.pack(entry.time) + packed))
-        self.chunks += chunks
-        if lessons:
-            self.lessons[len(self.changes)] = lessons
-        if changes:
-            self.changes.append(changes)
-            self.made_before.append(self._made)
-        self._made += end - entry.first
-        self.events += end - entry.first + len(changes) // _CHANGE_BYTES
-        return chunks
+    def add(self, traffic: Traffic, chunks: Sequence[Chunk]) -> None:
+        if traffic.changes:
+            self._changed.append(traffic)
+            self._decisions_before.append(self._decisions)
+        decisions = chunks[-1].end - chunks[0].first if chunks else 0
+        self._chunks += chunks
+        self._decisions += decisions
+        self.events += decisions + len(traffic.changes) // CHANGE_BYTES
 
-    def order(self) -> Ints:
-        """Of the new decisions followed by the changes, the rows in the order of the journal."""
-        sizes = [len(changes) // _CHANGE_BYTES for changes in self.changes]
-        places = np.append(np.arange(self._made), np.repeat(self.made_before, sizes) - 0.5)
-        return places.argsort(kind="stable")
+    def to_events(self, experiment: Experiment) -> Events | None:
+        """None if there is nothing to learn: forced decisions and forgotten arms are left out."""
+        rows = ChangeRows.of(self._chunks, [traffic.changes for traffic in self._changed])
+        arm, order = experiment.rows_of(rows["arm"]), self._journal_order()
+        kept = order[((arm >= 0) & ~rows.forced)[order]]
+        if not len(kept):
+            return None
+        named_arms = bool((rows.restricted & (rows["position"] == 0)).any())
+        details = []
+        if experiment.needs_details or named_arms or any(each.details for each in self._changed):
+            details = list(map(self._details(experiment).__getitem__, kept.tolist()))
+        rows, created = rows.take(kept), kept < self._decisions
+        time, wait = rows["time"] / 1000, (rows["sticky"] + rows["window"]) / 1000
+        counted, unconfirmed = _count_changes(rows, created)
+        full = np.array([each.rewards is not None for each in details], dtype=np.bool_)
+        return Events(
+            number=rows["number"].astype(np.int64),
+            time=time,
+            arm=arm[kept],
+            probability=rows["probability"].astype(np.float64),
+            least=rows["least"].astype(np.float64),
+            restricted=rows.restricted,
+            held_out=rows.held_out,
+            position=rows["position"].astype(np.int64),
+            margin=np.array([each.margin for each in details]) if details else np.ones(len(kept)),
+            default=rows["default"].astype(np.float64),
+            counted=counted,
+            before=rows.before.rewards(experiment.ranges),
+            after=rows.after.rewards(experiment.ranges),
+            created=created,
+            heard=rows["heard"] / 1000,
+            deadline=time + wait,
+            bucket=bucket_of(time + wait, wait, rows["buckets"].astype(np.float64)),
+            note=rows["note"].astype(np.float64),
+            exposure=rows["exposure"].astype(np.float64),
+            eligible=_eligible(experiment, rows, details)
+            if named_arms or not experiment.policy.separable
+            else None,
+            contexts=experiment.context_arrays([each.context for each in details]),
+            rewards=_full_rewards(experiment, details) if full.any() else None,
+            full=full if full.any() else None,
+            with_control=rows.with_control,
+            unconfirmed=unconfirmed,
+        )
 
+    def _journal_order(self) -> Ints:
+        """`ChangeRows` has the new decisions first. This puts each change back where it came."""
+        sizes = [len(traffic.changes) // CHANGE_BYTES for traffic in self._changed]
+        places = np.repeat(self._decisions_before, sizes) - 0.5
+        return np.append(np.arange(self._decisions), places).argsort(kind="stable")
 
-def events_of(experiment: Experiment, backlog: Backlog) -> Events | None:
-    chunks = backlog.chunks
-    made = _rows_of(chunks)
-    rows = np.frombuffer(b"".join([made, *backlog.changes]), CHANGE)
-    created = np.arange(len(rows)) < len(made) // _CHANGE_BYTES
-    lessons: list[Any] = []
-    named_arms = (rows["flags"] & RESTRICTED > 0) & (rows["position"] == 0)
-    if experiment.needs_lessons or backlog.lessons or named_arms.any():
-        lessons = [lesson_of(experiment, c, n, True) for c in chunks for n in range(c.first, c.end)]
-        for place, changes in enumerate(backlog.changes):
-            lessons += backlog.lessons.get(place) or [Lesson()] * (len(changes) // _CHANGE_BYTES)
-    arm = experiment.rows_of(rows["arm"])
-    kept = backlog.order()
-    kept = kept[((arm >= 0) & (rows["flags"] & FORCED == 0))[kept]]
-    rows, arm, created = rows.take(kept), arm[kept], created[kept]
-    lessons = lessons and [lessons[row] for row in kept.tolist()]
-    if not len(rows):
-        return None
-
-    time, wait = rows["time"] / 1000, (rows["sticky"] + rows["window"]) / 1000
-    confirm, flags = rows["confirm"], rows["flags"]
-    full = np.array([lesson[4] is not None for lesson in lessons], dtype=np.bool_)
-    return Events(
-        number=rows["number"].astype(np.int64),
-        time=time,
-        arm=arm,
-        probability=rows["probability"].astype(np.float64),
-        least=rows["least"].astype(np.float64),
-        restricted=flags & RESTRICTED > 0,
-        held_out=flags & HELD_OUT > 0,
-        position=rows["position"].astype(np.int64),
-        margin=np.array([lesson[3] for lesson in lessons]) if lessons else np.ones(len(rows)),
-        default=rows["default"].astype(np.float64),
-        counted=_counts(rows["now"], confirm) - _counts(rows["was"], confirm) * ~created,
-        before=experiment.rewards_in(rows["was"], rows["before"]),
-        after=experiment.rewards_in(rows["now"], rows["after"]),
-        created=created,
-        heard=rows["heard"] / 1000,
-        deadline=time + wait,
-        bucket=bucket_of(time + wait, wait, rows["buckets"].astype(np.float64)),
-        note=rows["note"].astype(np.float64),
-        exposure=rows["exposure"].astype(np.float64),
-        eligible=_eligible(experiment, rows, lessons)
-        if named_arms.any() or not experiment.policy.separable
-        else None,
-        contexts=experiment.contexts.arrays([lesson[0] for lesson in lessons])
-        if experiment.problem.has_context
-        else None,
-        rewards=_full_rewards(experiment, lessons) if full.any() else None,
-        full=full if full.any() else None,
-        with_control=flags & WITHOUT_CONTROL == 0,
-        unconfirmed=_unconfirmed(rows["now"][confirm])
-        - _unconfirmed(rows["was"][confirm & ~created]),
-    )
+    def _details(self, experiment: Experiment) -> list[ChangeDetails]:
+        details = [
+            details_of(experiment, chunk, number, counting=True)
+            for chunk in self._chunks
+            for number in range(chunk.first, chunk.end)
+        ]
+        for traffic in self._changed:
+            details += traffic.details or [NO_DETAILS] * (len(traffic.changes) // CHANGE_BYTES)
+        return details
 
 
-def _rows_of(chunks: Sequence[Chunk]) -> bytes:
-    """New decisions, laid out as changes from an empty cell to an empty cell."""
-    if not chunks:
-        return b""
-    counts = [chunk.end - chunk.first for chunk in chunks]
-    head, record = records.HEAD_BYTES, records.RECORD_BYTES
-    rows = np.zeros(sum(counts), CHANGE)
-    raw = rows.view(np.uint8).reshape(len(rows), -1)
-    heads = np.frombuffer(b"".join([chunk.head for chunk in chunks]), np.uint8)
-    raw[:, :head] = heads.reshape(-1, head).repeat(counts, axis=0)
-    packed = np.frombuffer(b"".join([chunk.records for chunk in chunks]), np.uint8)
-    raw[:, head : head + record] = packed.reshape(-1, record)
-    rows["number"], rows["heard"] = np.arange(chunks[0].first, chunks[-1].end), rows["time"]
-    return rows.tobytes()
+def _count_changes(rows: ChangeRows, created: Bools) -> tuple[Floats, int]:
+    """Whether each decision starts (1) or stops (-1) counting; and how many more are unconfirmed.
+
+    A decision counts unless it is void, or still needs to be confirmed.
+    """
+    alive_before, alive_after = ~(rows.before.void | created), ~rows.after.void
+    waited = alive_before & rows["confirm"] & ~rows.before.confirmed
+    waits = alive_after & rows["confirm"] & ~rows.after.confirmed
+    counted = (alive_after & ~waits).astype(np.float64) - (alive_before & ~waited)
+    return counted, int(np.count_nonzero(waits) - np.count_nonzero(waited))
 
 
-def _counts(flags: NDArray[np.uint8], confirm: Bools) -> Floats:
-    counts: Bools = (flags & VOID == 0) & (~confirm | (flags & (SHOWN | ANSWERED) > 0))
-    return counts.astype(np.float64)
-
-
-def _unconfirmed(flags: NDArray[np.uint8]) -> int:
-    return len(flags) - int(np.count_nonzero(flags & (VOID | SHOWN | ANSWERED)))
-
-
-def _eligible(experiment: Experiment, rows: Any, lessons: Sequence[Any]) -> Bools:
+def _eligible(experiment: Experiment, rows: ChangeRows, details: Sequence[ChangeDetails]) -> Bools:
+    """The arms that each decision was drawn from. One row, if they are the same for all."""
     versions, version_of = np.unique(rows["version"], return_inverse=True)
-    now = experiment.design.version
     masks = np.array(
         [
-            experiment.available if v == now else experiment.available_at(v)
+            experiment.available if v == experiment.version else experiment.available_at(v)
             for v in versions.tolist()
         ]
     )
-    restricted = (rows["flags"] & RESTRICTED).nonzero()[0].tolist()
+    restricted = rows.restricted.nonzero()[0].tolist()
     if len(masks) == 1 and not restricted:
         return masks
     masks = masks[version_of]
     for index in restricted:
-        _, eligible, above, _, _ = lessons[index]
-        if eligible:
+        if eligible := details[index].eligible:
             masks[index] = experiment.mask_of(eligible)
-        if above:
+        if above := details[index].above:
             masks[index, [experiment.row_of_id[x] for x in above if x in experiment.row_of_id]] = 0
     return masks
 
 
-def _full_rewards(experiment: Experiment, lessons: Sequence[Any]) -> Floats:
-    given = [lesson[4] for lesson in lessons if lesson[4] is not None]
+def _full_rewards(experiment: Experiment, details: Sequence[ChangeDetails]) -> Floats:
+    given = [unpack_rewards(*each.rewards) for each in details if each.rewards is not None]
+    # The extra column takes the rewards of forgotten arms, whose row is -1.
     rewards = np.full((len(given), len(experiment.ids) + 1), np.nan)
     for row, (ids, values) in zip(rewards, given, strict=True):
-        row[experiment.rows_of(records.unpack_ids(ids))] = np.frombuffer(values)
+        row[experiment.rows_of(ids)] = values
     return rewards[:, :-1]

@@ -1,8 +1,4 @@
-"""A worker's copy of one experiment's state: a snapshot, and the journal entries since.
-
-Entries are folded in only when the state is needed, many at once, since that costs little more
-than folding one.
-"""
+"""What an experiment has learned and counted: a snapshot, plus the journal entries since."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,108 +8,108 @@ from functools import partial
 import numpy as np
 
 from policies.core.problem import Floats
+from policies.core.totals import COUNT
 from policies.estimators.period_sums import PeriodSums
 from policies.estimators.settings import ReportSettings
 from policies.learning.learned_state import LearnedState
 from policies.learning.learner import with_arms
 from service.domain.errors import Unavailable
-from service.domain.stored_definition import Design
+from service.domain.stored_definition import StoredDefinition
 from service.state.experiment import Experiment
-from service.state.folding import Backlog, events_of
-from service.state.imported import add_import
-from service.store.format import snapshots
-from service.store.format.journal import Entry, Kind
+from service.state.folding import UnfoldedTraffic
+from service.store.format.journal import Entry, ImportedRows, Traffic
 from service.store.format.records import Chunk
+from service.store.format.snapshots import Snapshot
 from service.store.messages import Position
 
 IGNORED_CONTEXT = "?"
-"""Marks a tally of a context key or value that the definition lacks."""
+"""Starts the name of a tally of a context key or value that the definition lacks."""
 _MOST_TALLIES = 60
-_LONGEST_BACKLOG = 1024
-_LARGE_CHANGE = 10**9
-"""What an import counts as among the events, so that no strategy from before it is used."""
+_MOST_UNFOLDED = 1024
 
 
-class View:
+class State:
+    """One experiment as of one journal entry.
+
+    Traffic is folded into the sums only when they are needed, since folding many entries at once
+    costs little more than folding one. Call `fold` before reading them.
+    """
+
     def __init__(self, experiment: Experiment, position: Position) -> None:
-        self.experiment = experiment
         self.position = position
         self.time = 0
         """Of the last entry, in ms."""
         self.made = 0
         """The next decision's number."""
-        self._folded = 0
+        self.edits = 0
+        """How many definitions and imports this object has seen. Each makes a strategy obsolete."""
         self.learned = LearnedState(experiment.policy, experiment.problem)
-        self.evidence = PeriodSums(experiment.problem.arms)
+        self.periods = PeriodSums(experiment.problem.arms)
         self.tallies: Counter[str] = Counter()
         self.voided = np.zeros(experiment.problem.arms)
-        """Decisions that counted, until it turned out that their callers got a fallback."""
+        """By arm, the decisions that counted until they were voided."""
         self.extent = experiment.reward.min, experiment.reward.max
-        """The range of rewards, with those of earlier definitions that had any."""
-        self._backlog = Backlog()
-        self._damaged = False
+        """The range of rewards, widened to that of any earlier definition that had data."""
+        self._folded, self._unfolded, self._damaged = 0, UnfoldedTraffic(), False
         self._adopt(experiment)
 
     @classmethod
-    def from_snapshot(cls, snapshot: bytes, position: Position) -> "View":
-        stored = snapshots.unpack(snapshot)
-        view = cls(Experiment(Design.model_validate_json(stored["design"])), position)
-        view.time, view.made, view.tallies = (
-            stored["time"],
-            stored["made"],
-            Counter(stored["tallies"]),
-        )
-        view.learned.restore(stored["experience"])
-        view.evidence = PeriodSums.from_arrays(stored["evidence"])
-        view.voided = np.frombuffer(stored["voided"]).copy()
-        view.extent = tuple(stored["extent"])
-        return view
+    def from_snapshot(cls, stored: bytes, position: Position) -> "State":
+        saved = Snapshot.unpack(stored)
+        state = cls(_experiment_in(saved.design), position)
+        state.time, state.made, state.tallies = saved.time, saved.made, Counter(saved.tallies)
+        state.voided, state.extent = saved.voided, saved.extent
+        state.learned.restore(saved.experience)
+        state.periods = PeriodSums.from_arrays(saved.evidence)
+        return state
 
     def snapshot(self) -> bytes:
         self.fold()
-        stored = {
-            "design": self.experiment.stored,
-            "time": self.time,
-            "made": self.made,
-            "tallies": self.tallies,
-            "experience": self.learned.arrays(),
-            "evidence": self.evidence.arrays(),
-            "voided": self.voided.tobytes(),
-            "extent": self.extent,
-        }
-        return snapshots.pack(stored)
+        return Snapshot(
+            design=self.experiment.json,
+            time=self.time,
+            made=self.made,
+            tallies=self.tallies,
+            experience=self.learned.arrays(),
+            evidence=self.periods.arrays(),
+            voided=self.voided,
+            extent=self.extent,
+        ).pack()
 
     @property
     def events(self) -> int:
-        """How many decisions and changes have been appended to this copy."""
-        return self._folded + self._backlog.events
+        """How many decisions, and changes to their outcomes, this object has seen."""
+        return self._folded + self._unfolded.events
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self.made or self.tallies["imported"])
 
     def append(self, entry: Entry) -> Sequence[Chunk]:
         """Returns the entry's new decisions."""
         epoch, number, _ = self.position
         self.position, self.time = Position(epoch, number + 1, entry.token), entry.time
-        if entry.kind == Kind.TRAFFIC:
-            return self._add_traffic(entry)
+        if isinstance(content := entry.content, Traffic):
+            return self._add_traffic(content, entry.chunks())
         self.fold()
+        self.edits += 1
         with self._whole_or_unusable():
             self.learned.advance(0, entry.time / 1000)
-            if entry.kind == Kind.DEFINITION:
-                self._redefine(Experiment(Design.model_validate_json(entry.content[0])))
+            if isinstance(content, ImportedRows):
+                self._add_import(content)
             else:
-                imported = add_import(self.experiment, self.learned, entry.content)
-                self.tallies["imported"] += imported
-                self._folded += _LARGE_CHANGE
+                self._redefine(_experiment_in(content.json))
         return ()
 
     def fold(self) -> None:
         if self._damaged:
             raise Unavailable("This worker is reading the experiment again; try again.")
-        if self._backlog.events:
+        if self._unfolded.events:
             with self._whole_or_unusable():
                 self._fold()
 
     @property
-    def setting(self) -> ReportSettings:
+    def report_settings(self) -> ReportSettings:
         """What the estimators need of the definition."""
         experiment, rules = self.experiment, self.experiment.reward
         listed = np.zeros(len(experiment.arms), dtype=np.bool_)
@@ -141,10 +137,10 @@ class View:
 
     @contextmanager
     def _whole_or_unusable(self) -> Iterator[None]:
-        """A change that fails may have reached some sums and not others.
+        """An update that raises may have reached some sums and not others.
 
-        The copy then gives up its place in the journal, so Redis takes no commit or snapshot that
-        rests on it, and the next read brings the stored state.
+        So the state forgets its position in the journal. Redis then refuses any commit or snapshot
+        that is based on it, and the next read loads the stored state.
         """
         try:
             yield
@@ -153,17 +149,17 @@ class View:
             raise
 
     def _fold(self) -> None:
-        backlog, self._backlog = self._backlog, Backlog()
-        self._folded += backlog.events
-        events = events_of(self.experiment, backlog)
+        traffic, self._unfolded = self._unfolded, UnfoldedTraffic()
+        self._folded += traffic.events
+        events = traffic.to_events(self.experiment)
         if events is None:
             return
         self.learned.record(events)
-        self.evidence.add(events, events.eligible, events.with_control)
+        self.periods.add(events, events.eligible, events.with_control)
         if events.rewards is not None and events.full is not None:
             margins = self.experiment.margins
             money = events.rewards if margins is None else events.rewards * margins
-            self.evidence.add_full(events.take(events.full), money)
+            self.periods.add_full(events.take(events.full), money)
         self.tallies["unconfirmed"] += events.unconfirmed
         self.tallies["decisions"] += int(events.counted.sum())
         if lowest := int(events.position.max(initial=0)):
@@ -172,25 +168,34 @@ class View:
             np.add.at(self.voided, voided, 1)
             self.tallies["voided"] += len(voided)
 
-    def _add_traffic(self, entry: Entry) -> list[Chunk]:
-        if chunks := self._backlog.add(entry):
+    def _add_traffic(self, traffic: Traffic, chunks: list[Chunk]) -> list[Chunk]:
+        self._unfolded.add(traffic, chunks)
+        if chunks:
             self.made = chunks[-1].end
         tallies = self.tallies
-        for name, count in entry.content.tallies.items():
+        for name, count in traffic.tallies.items():
             if name in tallies or len(tallies) < _MOST_TALLIES or name[0] != IGNORED_CONTEXT:
                 tallies[name] += count
-        if self._backlog.events >= _LONGEST_BACKLOG:
+        if self._unfolded.events >= _MOST_UNFOLDED:
             self.fold()
         return chunks
+
+    def _add_import(self, rows: ImportedRows) -> None:
+        experiment = self.experiment
+        if rows.contexts:
+            contexts = experiment.context_arrays(rows.contexts)
+            arms = experiment.rows_of(rows.arm_ids)
+            self.learned.add_history(arms, rows.totals, rows.positions, contexts)
+        self.tallies["imported"] += round(float(rows.totals[:, COUNT].sum()))
 
     def _redefine(self, experiment: Experiment) -> None:
         rows = self.experiment.rows_of(experiment.ids)
         if _stage_of(self.experiment) != _stage_of(experiment):
             self.learned.close(now := self.time / 1000)
-            self.evidence.end_stage(self.setting, partial(self.maturity, now))
+            self.periods.end_stage(self.report_settings, partial(self.maturity, now))
         self.learned.redefine(experiment.policy, experiment.problem, rows)
-        self.evidence.keep_arms(rows)
-        used = self.extent if self.made or self.tallies["imported"] else ()
+        self.periods.keep_arms(rows)
+        used = self.extent if self.has_data else ()
         ends = *used, experiment.reward.min, experiment.reward.max
         self.extent = min(ends), max(ends)
         self.voided = with_arms(self.voided[None], rows)[0]
@@ -199,7 +204,11 @@ class View:
     def _adopt(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self.learned.prior = experiment.prior()
-        self.evidence.offer(experiment.available)
+        self.periods.offer(experiment.available)
+
+
+def _experiment_in(json: str) -> Experiment:
+    return Experiment(StoredDefinition.model_validate_json(json))
 
 
 def _stage_of(experiment: Experiment) -> tuple[object, ...]:

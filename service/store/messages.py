@@ -1,78 +1,90 @@
-"""What the scripts that read and commit take and give."""
+"""What the store's operations take and give."""
 
+import os
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from service.store.format.keys import Keys
+from service.store.format.cells import Pages
+from service.store.format.indexes import AnsweredRequest, UnitLookup
 from service.store.format.records import Chunk
 
 
 class Position(NamedTuple):
-    """A place in an experiment's history. The token tells it from one that a failover lost."""
+    """A place in an experiment's journal."""
 
     epoch: bytes = b""
     entry: int = 0
     token: bytes = b""
+    """The entry's. After a failover has lost an entry, another may take its number."""
+
+    @classmethod
+    def of_new_epoch(cls) -> "Position":
+        return cls(os.urandom(4), 1, os.urandom(8))
 
 
-class Commit(NamedTuple):
-    """In the order of commit.lua's arguments."""
+class Preconditions(NamedTuple):
+    """A commit writes nothing unless all of these hold."""
 
-    epoch: bytes
-    version: int
-    entry: int
-    token: bytes
+    position: Position
+    """It must be in the journal."""
     strict: bool
-    """Fail if another worker has committed since that entry."""
+    """If so, it must also be the journal's last entry."""
+    version: int
     earliest: int
     latest: int
-    """Fail unless Redis's clock is between these."""
-    new_token: bytes
-    body: bytes
-    """The journal entry. If it is empty, the checks run and nothing is written."""
-    chunks: Sequence[tuple[int, bytes]] = ()
-    """Each with its count of decisions."""
+    """Redis's clock must be between these."""
+
+
+class Writes(NamedTuple):
+    """What a commit stores, and checks, besides its journal entry."""
+
     cells: bytes = b""
+    """See `cells.pack_checks`."""
     units: Sequence[tuple[bytes, int, bytes | bool]] = ()
-    """A digest, its decision's place among the new ones, and the latest member expected, if any."""
+    """A digest, its decision's place among the new ones, and its latest entry if that matters."""
     events: Sequence[tuple[bytes, float]] = ()
-    """Digests that must be new, each with the number of the decision that it is kept as long as."""
-    requests: Sequence[tuple[bytes, int, bool]] = ()
-    """For each request key: its value, a decision's number, and whether it is among the new."""
-    arms: Sequence[tuple[int, bytes]] | bool = False
+    """Digests that must be new. Each is kept for as long as the decision with that number."""
+    requests: Mapping[bytes, AnsweredRequest] = {}
+    """By key, which must be new."""
+    new_arms: Mapping[int, str] | None = None
     """With a new definition, the ids that it issues."""
 
 
 class Committed(NamedTuple):
+    """The reply to a commit whose checks passed."""
+
     now: int
     first: int
+    """The number of its first new decision."""
     snapshot_due: int
     missed: list[bytes]
+    """Other workers' entries that came before it."""
     time: int = 0
     """Of the entry, if one was written."""
 
 
 @dataclass
 class Lookups:
+    """What to read before a commit."""
+
     numbers: set[int] = field(default_factory=set)
-    units: set[tuple[bytes, bytes]] = field(default_factory=set)
-    """A unit's digest, and what its latest member must sort before."""
+    units: set[UnitLookup] = field(default_factory=set)
     events: set[bytes] = field(default_factory=set)
     requests: set[bytes] = field(default_factory=set)
 
 
 @dataclass
-class Facts:
-    """The answers to `Lookups`. What is absent is assumed not to exist, which a commit checks."""
+class Found:
+    """The results of `Lookups`. What is absent is taken not to exist, and the commit checks it."""
 
     chunks: list[Chunk] = field(default_factory=list)
     """In order."""
-    pages: dict[int, bytes] = field(default_factory=dict)
-    units: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)
+    pages: Pages = field(default_factory=dict)
+    units: dict[UnitLookup, bytes] = field(default_factory=dict)
     events: set[bytes] = field(default_factory=set)
-    requests: dict[bytes, bytes] = field(default_factory=dict)
+    requests: dict[bytes, AnsweredRequest] = field(default_factory=dict)
     first_kept: int = 0
     """The log has been trimmed up to this decision."""
 
@@ -83,7 +95,9 @@ class Facts:
 
 
 @dataclass
-class Reading:
+class ReadResult:
+    """What brings a worker up to date, and what it asked to have looked up."""
+
     now: int
     secret: bytes
     """Empty if Redis knows nothing of the experiment, not even that it was deleted."""
@@ -92,7 +106,7 @@ class Reading:
     snapshot: bytes = b""
     snapshot_position: Position = field(default_factory=Position)
     entries: Sequence[bytes] = ()
-    facts: Facts = field(default_factory=Facts)
+    found: Found = field(default_factory=Found)
     behind: bool = False
     """Whether there is more to read than this. If so, nothing was looked up."""
     needs_snapshot: bool = False
@@ -100,22 +114,13 @@ class Reading:
     snapshot_bytes: int = 0
 
 
-class Stretch(NamedTuple):
+class LogPart(NamedTuple):
+    """Consecutive chunks of the log, with their outcomes at one moment."""
+
     now: int
     chunks: list[Chunk]
-    pages: dict[int, Any]
+    pages: Pages
     first_kept: int
+    """The decisions before this one have been dropped."""
     kept_since: int
-    """The decisions before the first are gone, and all were made before the second. That is 0 if
-    none is gone, or if format 1 dropped them."""
-
-
-class Staged(NamedTuple):
-    """A restored log, under keys of its own until all of it is there."""
-
-    keys: Keys
-    made: int
-    first_kept: int
-    time: int
-    kept_since: int
-    chunks: int
+    """All of those were made before this time. 0 if there are none, or format 1 dropped them."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha1
 from importlib.resources import files
@@ -17,17 +17,19 @@ from service.store.connections.channel import Channel, Command
 from service.store.connections.conditions import Condition
 from service.store.connections.node import Node
 from service.store.connections.topology import Topology
-from service.store.format.keys import REGISTRY, REGISTRY_SLOT, Keys
-from service.store.format.records import FORMAT, Chunk
+from service.store.format.indexes import AnsweredRequest, unit_entries
+from service.store.format.journal import Content, Traffic, pack_content
+from service.store.format.keys import REGISTRY, REGISTRY_SLOT, Keys, key_of
+from service.store.format.records import FORMAT, Chunk, count_in
 from service.store.messages import (
-    Commit,
     Committed,
-    Facts,
+    Found,
+    LogPart,
     Lookups,
     Position,
-    Reading,
-    Staged,
-    Stretch,
+    Preconditions,
+    ReadResult,
+    Writes,
 )
 
 _REDIRECTED = (exceptions.AskError, exceptions.TryAgainError, exceptions.ReadOnlyError)
@@ -36,7 +38,7 @@ _REDIRECT_SECONDS = 0.15
 LARGE_STATE = 256 * 2**10
 SMALL_READ, PAGE_READ, WHOLE_READ = 2**16, 2**20, 2**40
 """How many bytes of the journal to read at once. The first is `SMALL` in lua/read.lua."""
-ARGUMENTS = 2_000
+MOST_ARGUMENTS = 2_000
 """For one command. Some hosts refuse 4,000."""
 
 # Redis's MessagePack library is older than the bin type.
@@ -52,6 +54,8 @@ class Unwritable(Refused):
 
 
 class Script(NamedTuple):
+    """A file of lua/, with the SHA-1 by which Redis caches it."""
+
     source: str
     digest: str
 
@@ -78,6 +82,8 @@ Clock = Callable[[], float]
 
 
 class Store:
+    """Everything that the service asks of Redis. `call` and `run` are for this package only."""
+
     def __init__(self, topology: Topology, clock: Clock | None = None) -> None:
         """A test's `clock` replaces both Redis's time and the worker's. Timeouts stay real."""
         self.topology, self._clock = topology, clock
@@ -99,10 +105,10 @@ class Store:
         wanted: Lookups,
         room: int = WHOLE_READ,
         bulk: bool = False,
-    ) -> Reading:
+    ) -> ReadResult:
         units, events, requests = list(wanted.units), list(wanted.events), list(wanted.requests)
         arguments = (*position, room, sorted(wanted.numbers), units, events)
-        (now, meta, *found), _ = await self.run(_READ, keys, arguments, requests, bulk=bulk)
+        (now, meta, *rest), _ = await self.run(_READ, keys, arguments, requests, bulk=bulk)
         stored_format, secret, epoch, _, entry, token, first_kept, _, size, _ = meta
         if stored_format and int(stored_format) > FORMAT:
             raise UnsupportedStore(
@@ -110,23 +116,29 @@ class Store:
                 f"manyarms reads up to {FORMAT}. Upgrade manyarms."
             )
         if not epoch:
-            return Reading(now, secret or b"", b"")
-        snapshot, entries, *found = found
-        reading = Reading(now, secret, epoch, snapshot, Position(epoch, int(entry), token), entries)
-        if not found:
-            reading.behind, reading.needs_snapshot = True, snapshot is None
-            reading.snapshot, reading.snapshot_bytes = snapshot or b"", int(size)
-            return reading
-        stored, pages, members, counted, answers = found
-        reading.facts = Facts(
+            return ReadResult(now, secret or b"", b"")
+        snapshot, entries, *looked_up = rest
+        result = ReadResult(
+            now, secret, epoch, snapshot, Position(epoch, int(entry), token), entries
+        )
+        if not looked_up:
+            result.behind, result.needs_snapshot = True, snapshot is None
+            result.snapshot, result.snapshot_bytes = snapshot or b"", int(size)
+            return result
+        stored, pages, latest, counted, answers = looked_up
+        result.found = Found(
             sorted((Chunk(*chunk) for chunk in stored), key=lambda chunk: chunk.end),
             dict(pages),
-            {unit: member for unit, member in zip(units, members, strict=True) if member},
+            {unit: found for unit, found in zip(units, latest, strict=True) if found},
             {event for event, known in zip(events, counted, strict=True) if known},
-            {key: answer for key, answer in zip(requests, answers, strict=True) if answer},
+            {
+                key: AnsweredRequest.unpack(answer)
+                for key, answer in zip(requests, answers, strict=True)
+                if answer
+            },
             int(first_kept),
         )
-        return reading
+        return result
 
     async def read_snapshot(self, keys: Keys, size: int) -> tuple[bytes, Position] | None:
         """None if it was replaced just then. A script would hold Redis up while it copied it."""
@@ -143,13 +155,32 @@ class Store:
             raise _refusal(node, error) from None
         if before != after or snapshot is None:
             return None
-        return snapshot, Position(before[0], int(before[1]), before[2])
+        epoch, entry, token = before
+        return snapshot, Position(epoch, int(entry), token)
 
     async def commit(
-        self, keys: Keys, commit: Commit, request_keys: Sequence[bytes] = (), durable: bool = False
+        self,
+        keys: Keys,
+        given: Preconditions,
+        token: bytes,
+        content: Content | None,
+        writes: Writes,
+        durable: bool,
     ) -> tuple[Committed | None, Replicated | None]:
-        """None if an assumption failed. With `durable`, also whether the replicas have it."""
-        reply, replicated = await self.run(_COMMIT, keys, commit, request_keys, durable=durable)
+        """None if a check failed. With `durable`, also whether the replicas have the entry."""
+        (epoch, entry, last_token), strict, version, earliest, latest = given
+        chunks = content.chunks if isinstance(content, Traffic) else ()
+        arguments = (
+            *(epoch, version, entry, last_token, strict, earliest, latest),
+            *(token, pack_content(content) if content else b""),
+            [(count_in(chunk), chunk) for chunk in chunks],
+            *(writes.cells, writes.units, writes.events),
+            [request.for_commit() for request in writes.requests.values()],
+            writes.new_arms is not None and _packed_arms(writes.new_arms),
+        )
+        reply, replicated = await self.run(
+            _COMMIT, keys, arguments, list(writes.requests), durable=durable
+        )
         return reply and Committed(*reply), replicated
 
     async def save_snapshot(self, keys: Keys, position: Position, snapshot: bytes) -> None:
@@ -162,14 +193,17 @@ class Store:
         secret: bytes,
         start: Position,
         version: int,
-        arms: Sequence[tuple[int, bytes]],
         snapshot: bytes,
-        staged: Staged | None = None,
+        arms: Mapping[int, str],
+        staged: tuple[Keys, Sequence[int]] | None = None,
     ) -> bool:
-        """Begin a new epoch, if the experiment has the epoch and version expected."""
-        restored = staged[1:] if staged else False
-        arguments = (*expected, secret, start.epoch, version, start.token, arms, restored)
-        more_keys = staged.keys.history if staged else ()
+        """Begin a new epoch, if the experiment has the epoch and version expected.
+
+        For a restore, `staged` has the keys that hold its log, and the figures that describe it.
+        """
+        staged_keys, log = staged or (None, False)
+        more_keys = staged_keys.history if staged_keys else ()
+        arguments = (*expected, secret, start.epoch, version, start.token, _packed_arms(arms), log)
         done, replicated = await self.run(
             _REPLACE, keys, arguments, more_keys, snapshot, durable=True
         )
@@ -181,31 +215,44 @@ class Store:
         await confirm(replicated)
         return bool(existed)
 
-    async def read_log(self, keys: Keys, epoch: bytes, number: int, chunks: int) -> Stretch | None:
+    async def read_log(self, keys: Keys, epoch: bytes, number: int, chunks: int) -> LogPart | None:
         """From the chunk that holds this decision, or the first after. None in another epoch."""
         reply, _ = await self.run(_LOG, keys, (epoch, number, chunks), bulk=True)
         if reply is None:
             return None
         now, chunks, pages, *kept = reply
-        return Stretch(now, [Chunk(*chunk) for chunk in chunks], dict(pages), *kept)
+        return LogPart(now, [Chunk(*chunk) for chunk in chunks], dict(pages), *kept)
 
-    async def trim_log(
-        self, keys: Keys, epoch: bytes, last: Chunk, members: Sequence[bytes]
-    ) -> None:
-        """Drop the chunks up to and including this one."""
-        await self.run(_TRIM, keys, (epoch, last.end, last.time + 1, members), bulk=True)
+    async def trim_log(self, keys: Keys, epoch: bytes, oldest: Sequence[Chunk]) -> None:
+        """Drop these chunks, with their outcomes and their entries in the indexes."""
+        units, last = [entry for chunk in oldest for entry in unit_entries(chunk)], oldest[-1]
+        await self.run(_TRIM, keys, (epoch, last.end, last.time + 1, units), bulk=True)
 
     async def hold_journal(self, keys: Keys, entry: int, milliseconds: int) -> None:
         # While Redis takes no writes, nothing trims the journal either.
         with suppress(Unwritable):
             await self.run(_HOLD, keys, (entry, milliseconds), bulk=True)
 
-    async def arms(self, keys: Keys, ids: Sequence[int]) -> list[bytes | None]:
-        found: list[bytes | None] = []
-        for start in range(0, len(ids), ARGUMENTS):
-            command: Command = ("HMGET", keys.arms, *ids[start : start + ARGUMENTS])
+    async def exists(self, name: str) -> bool:
+        keys = Keys(key_of(name))
+        return bool(await self.call(keys.slot, ("HEXISTS", keys.meta, "epoch")))
+
+    async def arm_names(self, keys: Keys, ids: Sequence[int]) -> dict[int, str]:
+        found: list[Any] = []
+        for start in range(0, len(ids), MOST_ARGUMENTS):
+            command: Command = ("HMGET", keys.arms, *ids[start : start + MOST_ARGUMENTS])
             found += await self.call(keys.slot, command)
-        return found
+        return {i: name and msgpack.unpackb(name) for i, name in zip(ids, found, strict=True)}
+
+    async def scan_arms(self, keys: Keys) -> AsyncIterator[list[tuple[int, bytes]]]:
+        """Each arm id that was ever issued, with its name as it is stored."""
+        async for pairs in self._scan(keys, "HSCAN", keys.arms):
+            yield [(int(id_), name) for id_, name in pairs]
+
+    async def scan_events(self, keys: Keys) -> AsyncIterator[list[tuple[bytes, float]]]:
+        """Each event's digest and decision number. That of an import is infinite."""
+        async for pairs in self._scan(keys, "ZSCAN", keys.events):
+            yield [(digest, float(number)) for digest, number in pairs]
 
     async def register(self, name: str) -> None:
         command = ("EVALSHA", _REGISTER.digest, 1, REGISTRY, name, limits.EXPERIMENTS)
@@ -215,7 +262,7 @@ class Store:
         await confirm(replicated)
 
     async def announce(self, name: str) -> None:
-        """Hastens the news of a change. Workers find it anyway, so the registry may be down."""
+        """Tells other workers of a change sooner. They find it anyway, so this may fail."""
         if self.topology.node_for(REGISTRY_SLOT).up:
             with suppress(Unavailable):
                 await self.register(name)
@@ -249,6 +296,12 @@ class Store:
             command = (*command, round(1000 * self._clock()))
         # A small snapshot shares a round with the commits, and so costs no fsync of its own.
         return await self._send(keys.slot, command, script, bulk, durable, len(blob) > LARGE_STATE)
+
+    async def _scan(self, keys: Keys, command: str, key: bytes) -> AsyncIterator[Any]:
+        cursor = None
+        while cursor != b"0":
+            cursor, flat = await self.call(keys.slot, (command, key, cursor or 0, "COUNT", 5_000))
+            yield zip(flat[::2], flat[1::2], strict=True)
 
     async def _send(
         self,
@@ -284,6 +337,10 @@ class Store:
                     raise refusal from None
             except exceptions.ResponseError as error:
                 raise _refusal(node, error) from None
+
+
+def _packed_arms(names: Mapping[int, str]) -> list[tuple[int, bytes]]:
+    return [(id_, msgpack.packb(name)) for id_, name in names.items()]
 
 
 def _refusal(node: Node, error: exceptions.ResponseError) -> Refused:

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from service.state.local_copy import Mirror
+from service.state.local_copy import LocalCopy
 from service.store.connections.topology import Topology
 from service.store.format.keys import Keys, key_of
 from service.store.messages import Lookups
@@ -83,9 +83,9 @@ async def policy_tables(redis):
     await topology.discover()
     tables = {}
     for name in LEARNED:
-        await (mirror := Mirror(Store(topology), key_of(name))).read(Lookups())
-        mirror.view.fold()
-        state, _ = mirror.view.learned.weighted_state(mirror.now / 1000)
+        await (copy := LocalCopy(Store(topology), key_of(name))).read(Lookups())
+        copy.state.fold()
+        state, _ = copy.state.learned.weighted_state(copy.now / 1000)
         tables |= {f"{name}.{table}": sums for table, sums in state.items()}
     await topology.close()
     return tables

@@ -25,8 +25,8 @@ def command(
 ) -> None:
     """Load the EXPERIMENTS in FILE, or all of them. Each goes live whole, in one step."""
     from service.files.tables.file_types import file_type_of
-    from service.management.restore import by_experiment, exists, restore
-    from service.store.format.archive import records
+    from service.management.restore import restore
+    from service.store.format.archive import by_experiment, records
 
     with file.open("rb") as start:
         if (kind := file_type_of(start.peek(), start.read)) and "gzip" not in kind.name:
@@ -35,11 +35,11 @@ def command(
     async def load(store: "Store") -> dict[str, int]:
         # The whole file is read first, so that a damaged one changes nothing.
         with progress_bar("Checking") as progress:
-            saved = [head[0] for head, _ in by_experiment(records(file, progress))]
+            saved = [head.name for head, _ in by_experiment(records(file, progress))]
         if absent := sorted(set(experiments) - set(saved)):
             raise NotFoundError(f"{file} has no experiment {absent[0]!r}.")
         wanted = set(experiments or saved)
-        taken = [] if replace else [name for name in sorted(wanted) if await exists(store, name)]
+        taken = [] if replace else [name for name in sorted(wanted) if await store.exists(name)]
         if taken:
             others = f" and {len(taken) - 1} more" if taken[1:] else ""
             raise ConflictError(
@@ -48,9 +48,9 @@ def command(
             )
         with progress_bar("Restoring") as progress:
             return {
-                head[0]: await restore(store, head, rest)
+                head.name: await restore(store, head, rest)
                 for head, rest in by_experiment(records(file, progress))
-                if head[0] in wanted
+                if head.name in wanted
             }
 
     report(with_store(options, load, create_folder=True), as_json)

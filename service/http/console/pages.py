@@ -7,7 +7,7 @@ import numpy as np
 
 from policies.core.problem import Floats
 from service.reporting import stats
-from service.reporting.figures import Standing
+from service.reporting.figures import Figures
 from service.serving.engine import Engine
 
 PAGE_ROWS = 25
@@ -20,69 +20,69 @@ async def experiments_page(engine: Engine, search: str, page: int) -> Page:
     names = sorted(await engine.store.registered())
     found = [name for name in names if search.casefold() in name.casefold()]
     paging, shown = _paging(len(names), len(found), page)
-    lanes = [engine.lane(name) for name in found[shown]]
+    queues = [engine.queue(name) for name in found[shown]]
     # One shard that is down should not hide the experiments of the others.
-    synced = await asyncio.gather(*[lane.sync() for lane in lanes], return_exceptions=True)
+    synced = await asyncio.gather(*[queue.sync() for queue in queues], return_exceptions=True)
     rows: list[Page] = []
-    for name, lane, outcome in zip(found[shown], lanes, synced, strict=True):
+    for name, queue, outcome in zip(found[shown], queues, synced, strict=True):
         if isinstance(outcome, BaseException):
             rows.append({"name": name, "error": str(outcome)})
-        elif lane.view:
-            rows.append(_headline(Standing(lane.view, lane.now)))
-            await asyncio.sleep(0)
+        elif queue.copy.state:
+            async with engine.pace.step():
+                rows.append(_headline(Figures(queue.copy.state, queue.copy.now)))
     return paging | {"rows": rows}
 
 
-def experiment_page(standing: Standing, search: str, order: ArmOrder | None, page: int) -> Page:
-    experiment = standing.experiment
+def experiment_page(figures: Figures, search: str, order: ArmOrder | None, page: int) -> Page:
+    experiment = figures.experiment
     arms = experiment.arms
     order = order or ("listed" if len(arms) <= PAGE_ROWS else "share")
     # An arm that was seen only on traffic of its own is not ranked among the others.
-    apart = ~standing.comparable & (order == "mean")
-    ranked = np.lexsort((-_merit(standing, order), apart)).tolist()
+    apart = ~figures.comparable & (order == "mean")
+    ranked = np.lexsort((-_merit(figures, order), apart)).tolist()
     wanted = search.casefold()
     found = [row for row in ranked if wanted in arms[row].name.casefold()]
     paging, shown = _paging(len(arms), len(found), page)
-    figures = stats.stats_of(standing, found[shown])
+    described = stats.stats_of(figures, found[shown])
     rows = [
-        {"name": arm.name, "price": arm.price, "margin": arm.margin, **figures["arms"][arm.name]}
+        {"name": arm.name, "price": arm.price, "margin": arm.margin, **described["arms"][arm.name]}
         for arm in (arms[row] for row in found[shown])
     ]
     return {
-        **figures,
-        **_headline(standing),
-        "time": standing.view.time / 1000,
+        **described,
+        **_headline(figures),
+        "time": figures.state.time / 1000,
         "definition": experiment.definition.model_dump(mode="json", exclude={"arms"}),
         "full_feedback": experiment.policy.needs_full_feedback,
         "table": paging | {"order": order, "rows": rows},
     }
 
 
-def _headline(standing: Standing) -> Page:
-    experiment, report = standing.experiment, standing.report
+def _headline(figures: Figures) -> Page:
+    experiment, report = figures.experiment, figures.report
     leader = int(report.share.argmax())
     share = float(report.share[leader])
     return {
-        **stats.summary_of(standing),
+        **stats.summary_of(figures),
         "priced": experiment.definition.priced,
         "leader": {"name": experiment.arms[leader].name, "share": share} if share else None,
-        "winner": stats.winner_of(standing),
+        "winner": stats.winner_of(figures),
         "regret": stats.regret_of(report.regret),
-        "lift": stats.lift_of(standing),
+        "lift": stats.lift_of(figures),
     }
 
 
-def _merit(standing: Standing, order: ArmOrder) -> Floats:
+def _merit(figures: Figures, order: ArmOrder) -> Floats:
     """The higher, the earlier; NaN comes last."""
-    experiment = standing.experiment
+    experiment = figures.experiment
     if order == "listed":
         places = np.full(len(experiment.arms), np.nan)
         places[list(experiment.listed.values())] = -np.arange(len(experiment.listed))
         return places
     if order == "mean":
-        worth = standing.means * (1.0 if experiment.margins is None else experiment.margins)
+        worth = figures.means * (1.0 if experiment.margins is None else experiment.margins)
         return -worth if experiment.reward.goal == "minimize" else worth
-    return standing.report.share if order == "share" else standing.decisions
+    return figures.report.share if order == "share" else figures.decisions
 
 
 def _paging(total: int, found: int, page: int) -> tuple[Page, slice]:

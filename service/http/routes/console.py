@@ -8,7 +8,7 @@ from service.domain import limits
 from service.http.access import Right
 from service.http.console import pages
 from service.http.dependencies import EngineOf, PathName, json_response, needs
-from service.reporting.figures import Standing
+from service.reporting.figures import figures_of
 
 router = APIRouter(include_in_schema=False)
 
@@ -31,5 +31,5 @@ async def get_experiment_page(
     order: pages.ArmOrder | None = None,
     page: PageNumber = 0,
 ) -> Response:
-    lane, view = await engine.synced(name)
-    return json_response(pages.experiment_page(Standing(view, lane.now), search, order, page))
+    figures = await figures_of(engine, name)
+    return json_response(pages.experiment_page(figures, search, order, page))

@@ -1,11 +1,10 @@
 """Reading definitions, stats and the log."""
 
-import asyncio
 import math
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
@@ -18,8 +17,7 @@ from service.domain.times import parse_moment
 from service.http.access import Right
 from service.http.dependencies import EngineOf, PathName, json_response, needs
 from service.reporting import decision_log, history, schemas, stats
-from service.reporting.figures import Standing
-from service.serving.engine import Engine
+from service.reporting.figures import Figures, figures_of, from_each
 
 router = APIRouter(tags=["read"], dependencies=needs(Right.READ))
 
@@ -42,7 +40,6 @@ _LOG_FORMATS = {
     "jsonl": ("application/x-ndjson", decision_log.json_lines),
     "csv": ("text/csv", decision_log.csv_lines),
 }
-T = TypeVar("T")
 
 
 @router.get("/experiments", response_model=schemas.Summaries)
@@ -54,31 +51,29 @@ async def list_experiments(engine: EngineOf, prefix: str = "") -> Response:
 @router.get("/experiments/{name}", response_model=Definition)
 async def get_experiment(engine: EngineOf, name: PathName) -> Response:
     """The definition, with its defaults filled in."""
-    _, view = await engine.synced(name)
-    return json_response(view.experiment.definition)
+    _, state = await engine.synced(name)
+    return json_response(state.experiment.definition)
 
 
 @router.get("/experiments/{name}/stats", response_model=schemas.Stats)
 async def get_stats(engine: EngineOf, name: PathName) -> Response:
     """What the experiment has learned, and the health of its feedback."""
-    lane, view = await engine.synced(name)
-    return json_response(stats.stats_of(Standing(view, lane.now)))
+    return json_response(stats.stats_of(await figures_of(engine, name)))
 
 
 @router.get("/experiments/{name}/history", response_model=schemas.History)
 async def get_history(engine: EngineOf, name: PathName) -> Response:
     """At the end of each period: its leading arms' shares, and the decisions and regret so far."""
-    lane, view = await engine.synced(name)
-    return json_response(history.history_of(Standing(view, lane.now)))
+    return json_response(history.history_of(await figures_of(engine, name)))
 
 
 @router.get("/stats", response_model=schemas.TotalStats)
 async def get_total(engine: EngineOf, prefix: str = "") -> Response:
     """Regret and lift, totalled over the experiments whose names start with the prefix."""
 
-    def part(standing: Standing) -> tuple[schemas.Counts, Report]:
-        _ = standing.report.lift, standing.report.regret
-        return standing.counts, standing.report
+    def part(figures: Figures) -> tuple[schemas.Counts, Report]:
+        _ = figures.report.lift, figures.report.regret  # cached now, between requests
+        return figures.counts, figures.report
 
     return json_response(stats.total_of(prefix, await from_each(engine, prefix, part)))
 
@@ -100,7 +95,8 @@ async def get_decisions(
     If part of that range is no longer kept, the header `Manyarms-Gone-Before` says where it ends.
     """
     span = _milliseconds(since, 0), _milliseconds(until, math.inf)
-    log = decision_log.DecisionLog(*await engine.synced(name), *span)
+    queue, state = await engine.synced(name)
+    log = decision_log.DecisionLog(queue.copy, state, *span)
     gone_before = await log.open()
     headers = {"Manyarms-Gone-Before": gone_before} if gone_before else None
     media_type, lines = _LOG_FORMATS[format]
@@ -109,8 +105,9 @@ async def get_decisions(
         if format == "csv":
             yield lines([decision_log.COLUMNS])
         async for rows in log.rows():
-            yield lines(rows)
-            await engine.give_way()
+            async with engine.pace.step():
+                text = lines(list(rows))
+            yield text
 
     return StreamingResponse(content(), headers=headers, media_type=media_type)
 
@@ -130,15 +127,6 @@ async def list_policies() -> schemas.Policies:
             for name, policy in POLICIES.items()
         ]
     }
-
-
-async def from_each(engine: Engine, prefix: str, take: Callable[[Standing], T]) -> list[T]:
-    """Traffic gets its turn between experiments."""
-    taken = []
-    for lane, view in await engine.all_synced(prefix):
-        taken.append(take(Standing(view, lane.now)))
-        await asyncio.sleep(0)
-    return taken
 
 
 def _milliseconds(moment: datetime | None, default: float) -> float:

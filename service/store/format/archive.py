@@ -3,29 +3,47 @@
 import gzip
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgpack
 
 from service.domain.errors import ServiceError
 from service.files.whole_file import NO_SPACE, whole_file
-from service.store.format.records import FORMAT
+from service.store.format.records import FORMAT, Chunk
 
-Record = tuple[str, Any]
 Write = Callable[[str, Any], None]
 
+EXPERIMENT, LOG, KEPT_SINCE, EVENTS, ARMS = "experiment", "log", "kept_since", "events", "arms"
 _MAGIC, _END = "manyarms-backup", "end"
 _LARGEST_RECORD = 2**30
 
 
+class Record(NamedTuple):
+    """One item of a backup file."""
+
+    kind: str
+    content: Any
+
+
 class BadBackup(ServiceError):
-    pass
+    """A backup file cannot be read or written."""
+
+
+class SavedExperiment(NamedTuple):
+    """The content of an `EXPERIMENT` record. The experiment's other records follow it."""
+
+    name: str
+    secret: bytes
+    snapshot: bytes
 
 
 class Archive:
+    """A backup file that is being written."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
@@ -76,11 +94,28 @@ def records(path: Path, progress: Callable[[float], None] = lambda share: None) 
             for kind, content in unpacker:
                 progress(file.tell() / size)
                 if kind != _END:
-                    yield kind, content
+                    yield Record(kind, content)
         except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, TypeError) as error:
             raise BadBackup(f"{path} is damaged, or is not a manyarms backup: {error}") from None
         if kind != _END:
             raise BadBackup(f"{path} is cut short.")
+
+
+def by_experiment(records: Iterable[Record]) -> Iterator[tuple[SavedExperiment, Iterator[Record]]]:
+    """Each experiment's own record, with those that follow it."""
+    started = 0
+
+    def experiments_so_far(record: Record) -> int:
+        nonlocal started
+        started += record.kind == EXPERIMENT
+        return started
+
+    for _, group in groupby(records, experiments_so_far):
+        yield SavedExperiment(*next(group).content), group  # noqa: B031
+
+
+def log_record(chunks: Sequence[Chunk], pages: Sequence[tuple[int, bytes]]) -> object:
+    return [(chunk.end, chunk.stored) for chunk in chunks], pages
 
 
 def _check_header(path: Path, header: object) -> None:

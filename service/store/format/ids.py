@@ -6,7 +6,7 @@ from hmac import compare_digest
 from random import Random
 from typing import NamedTuple
 
-SECRET_BYTES = 32
+SECRET_BYTES, _MOST_KEYS = 32, 4
 _VERSION = b"\x01"
 _SIGNED_BYTES, _SIGNATURE_BYTES = 24, 9
 _LENGTH = 44
@@ -18,6 +18,8 @@ new_token = Random().randbytes
 
 
 class DecisionId(NamedTuple):
+    """The parts of a decision id."""
+
     key: bytes
     """The experiment's."""
     epoch: bytes
@@ -40,14 +42,23 @@ def parse_id(text: str) -> DecisionId | None:
     return tuple.__new__(DecisionId, fields)
 
 
+def merged_secrets(*secrets: bytes) -> bytes:
+    """One secret that signs as the first does, and also recognises the ids of the others."""
+    return b"".join(list(dict.fromkeys(_keys_in(b"".join(secrets))))[:_MOST_KEYS])
+
+
+def _keys_in(secret: bytes) -> list[bytes]:
+    return [secret[start : start + SECRET_BYTES] for start in range(0, len(secret), SECRET_BYTES)]
+
+
 class Signer:
+    """Issues and checks the decision ids of one experiment."""
+
     def __init__(self, key: bytes, secret: bytes) -> None:
-        """`secret` is one or more, end to end. The first signs; a restore may add others."""
         self.secret = secret
         self._prefix = _VERSION + key
         self._hashes = [
-            blake2b(key=secret[start : start + SECRET_BYTES], digest_size=_SIGNATURE_BYTES)
-            for start in range(0, len(secret), SECRET_BYTES)
+            blake2b(key=each, digest_size=_SIGNATURE_BYTES) for each in _keys_in(secret)
         ]
 
     def issue(self, epoch: bytes, token: bytes, first: int, end: int) -> list[str]:

@@ -21,8 +21,10 @@ def key_among(slots: range) -> bytes:
 
 
 class Keys:
+    """The names of one experiment's keys."""
+
     def __init__(self, key: bytes, stage: bytes = b"") -> None:
-        """`stage` sets apart the keys that a restore fills."""
+        """`stage` sets apart the keys that a restore fills before it replaces the experiment."""
         self.key = key
         self._prefix = prefix = b"manyarms:{%s}:%s" % (key.hex().encode(), stage)
         self.slot = key_slot(prefix)

@@ -1,30 +1,32 @@
-"""The stored form of decisions and their outcomes. See docs/internals/storage.md.
+"""The stored form of decisions. See docs/internals/storage.md.
 
-Decisions that were made together form a chunk: their terms once, a fixed record each, and then
-the details that only some have. A decision's outcome is a cell, in a page of cells.
+Decisions that were made together form a chunk: the terms that they share, a record of fixed size
+for each, and then the details that only some have.
 """
 
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
 
-from policies.core.problem import Ints
+from policies.core.problem import Bools, Floats, Ints
+from policies.core.sampler import Draws
 
 FORMAT = 2
 """Also in lua/prelude.lua."""
 
 CHUNK_DECISIONS = 64
 CHUNK_DETAIL_BYTES = 16_384
-"""Feedback fetches its decision's whole chunk, so a chunk ends at either. A slate is never cut."""
+"""Feedback fetches its decision's whole chunk, so a chunk ends at either of these limits."""
 
-TERMS = struct.Struct("<4s4sIdqqB?")
-"""Epoch, token, definition version, default (NaN for none), sticky and window in ms, the number
-of buckets, and whether a decision must be confirmed."""
 TIME = struct.Struct("<q")
-HEAD_BYTES = TIME.size + TERMS.size
+_TERMS = struct.Struct("<IdqqB?")
+_HEAD = struct.Struct("<q4s4sIdqqB?")
+"""The time, the epoch, the chunk's token and the terms."""
+HEAD_BYTES = _HEAD.size
 
 RECORD = np.dtype(
     [
@@ -39,55 +41,41 @@ RECORD = np.dtype(
 )
 RECORD_BYTES = RECORD.itemsize
 HELD_OUT, FORCED, RESTRICTED, WITHOUT_CONTROL = 1, 2, 4, 8
-"""A record's flags. The last says that the request ruled the control out."""
-_ARM_AND_PROBABILITY = struct.Struct("<Id")
-
-CELL = struct.Struct("<Bd")
-"""Flags, and the reward. Under `sum` it is the total before it is held in range."""
-SHOWN, ANSWERED, UNNAMED_EVENT, VOID, REPEATED = 1, 2, 4, 8, 16
-FINAL = REPEATED
-"""With ANSWERED: its one event's id was not kept, so no later rule may add a retry to it."""
-RANGE_SHIFT, RANGES = 5, 7
-"""The top flags say which of the design's ranges the total was held in, counted from 1."""
-EMPTY_CELL = bytes(CELL.size)
-PAGE_CELLS = 56
-"""As many as fit an allocation of 512 bytes."""
-
-UNIT_DIGEST_BYTES = 12
+"""A record's flags. The last two say that some arms, or the control, were not eligible."""
+_ARM, _PROBABILITY, _DRAW = map(struct.Struct, ("<I", "<4xd", "<Id4xe3xB"))
 
 
 class Details(NamedTuple):
-    """Of one decision. Only a slate's top slot holds the first three."""
+    """What only some decisions have. Of a slate, only the top slot stores the first three."""
 
     unit: str | None = None
     context: Sequence[Any] | None = None
-    """The numbers as packed doubles, then each category's text or None."""
+    """See `contexts`."""
     eligible: bytes | None = None
     """See `pack_ids`."""
-    margin: Sequence[float] | None = None
-    """The price and the unit cost."""
+    price_and_cost: Sequence[float] | None = None
 
 
-NO_DETAILS = Details()
+_NO_DETAILS = Details()
 
 
 class Chunk:
+    """Reads a stored chunk. Its methods take a decision's number, from `first` up to `end`."""
+
     __slots__ = (
         *("_details", "_packed_details", "confirm", "deadline", "default", "end", "epoch"),
         *("expires", "first", "head", "records", "time", "token", "version"),
     )
 
     def __init__(self, end: int, stored: bytes) -> None:
-        """`end` is the number after its last decision's. `stored` starts with its time."""
         count = count_in(stored)
         if len(stored) < HEAD_BYTES + count * RECORD_BYTES + 2:
             raise ValueError("a chunk of the log is damaged")
         self.first, self.end = end - count, end
         self.head = stored[:HEAD_BYTES]
-        self.time: int = TIME.unpack_from(stored)[0]
-        terms: tuple[bytes, bytes, int, float, int, int, int, bool]
-        terms = TERMS.unpack_from(stored, TIME.size)
-        self.epoch, self.token, self.version, self.default, sticky, window, _, self.confirm = terms
+        head: tuple[int, bytes, bytes, int, float, int, int, int, bool] = _HEAD.unpack(self.head)
+        self.time, self.epoch, self.token, self.version, self.default, *rest, self.confirm = head
+        sticky, window, _ = rest
         self.expires = self.time + sticky
         self.deadline = self.expires + window
         self.records = stored[HEAD_BYTES : HEAD_BYTES + count * RECORD_BYTES]
@@ -108,52 +96,97 @@ class Chunk:
     def has_details(self) -> bool:
         return bool(self._packed_details)
 
+    def draws(self) -> Iterator[tuple[int, float, float, int]]:
+        """Each decision's arm id, probability, least probability of any arm, and position."""
+        return _DRAW.iter_unpack(self.records)
+
     def record(self, number: int) -> bytes:
         start = (number - self.first) * RECORD_BYTES
         return self.records[start : start + RECORD_BYTES]
 
-    def arm_and_probability(self, number: int) -> tuple[int, float]:
-        return _ARM_AND_PROBABILITY.unpack_from(self.records, (number - self.first) * RECORD_BYTES)
+    def arm(self, number: int) -> int:
+        """Its id."""
+        return int(_ARM.unpack_from(self.records, (number - self.first) * RECORD_BYTES)[0])
 
-    def flags(self, number: int) -> int:
-        return self.records[(number - self.first + 1) * RECORD_BYTES - 2]
+    def probability(self, number: int) -> float:
+        return float(_PROBABILITY.unpack_from(self.record(number))[0])
+
+    def forced(self, number: int) -> bool:
+        return self.records[(number - self.first + 1) * RECORD_BYTES - 2] & FORCED > 0
+
+    def reason(self, number: int) -> str:
+        flags = self.records[(number - self.first + 1) * RECORD_BYTES - 2]
+        return "forced" if flags & FORCED else "holdout" if flags & HELD_OUT else "policy"
 
     def position(self, number: int) -> int:
+        """Its slot in its slate, from 0."""
         return self.records[(number - self.first + 1) * RECORD_BYTES - 1]
 
     def slate(self, number: int) -> range:
-        """The numbers of all the slots of the slate that a decision is in."""
+        """The numbers of all the decisions in its slate, which is never split between chunks."""
         top = end = number - self.position(number)
         while (end := end + 1) < self.end and self.position(end):
             pass
         return range(top, end)
 
     def details(self, number: int) -> Details:
-        """A decision's own details, with those of its slate."""
+        """Its own details, with those of its slate."""
         if not self._packed_details:
-            return NO_DETAILS
+            return _NO_DETAILS
         if self._details is None:
             self._details = msgpack.unpackb(self._packed_details)
-        own = self._details[number - self.first] or NO_DETAILS
+        own = self._details[number - self.first] or _NO_DETAILS
         if position := self.position(number):
-            top = self._details[number - self.first - position] or NO_DETAILS
-            return Details(top[0], top[1], top[2], own[3])
+            top = self._details[number - self.first - position] or _NO_DETAILS
+            (*shared, _), (*_, price_and_cost) = top, own
+            return Details._make((*shared, price_and_cost))
         return Details._make(own)
 
 
-def pack_chunk(terms: bytes, records: Sequence[bytes], details: Sequence[Details | None]) -> bytes:
+def pack_terms(
+    version: int, default: float | None, sticky_ms: int, window_ms: int, buckets: int, confirm: bool
+) -> bytes:
+    """The parts of a definition that a decision keeps, whatever is changed after it is made."""
+    stored_default = math.nan if default is None else default
+    return _TERMS.pack(version, stored_default, sticky_ms, window_ms, buckets, confirm)
+
+
+def pack_records(
+    ids: Ints,
+    drawn: Draws,
+    position: Ints | int = 0,
+    exposure: Floats | float = 1.0,
+    restricted: Bools | bool = False,
+    without_control: Bools | bool = False,
+) -> list[bytes]:
+    """A record for each arm drawn. `ids` has each row's arm id."""
+    records = np.empty(drawn.arm.shape, RECORD)
+    records["arm"], records["probability"] = ids[drawn.arm], drawn.probability
+    records["note"], records["least"], records["exposure"] = drawn.note, drawn.least, exposure
+    flags = restricted * RESTRICTED + without_control * WITHOUT_CONTROL
+    records["flags"], records["position"] = drawn.held_out * HELD_OUT + flags, position
+    packed: list[bytes] = records.reshape(-1).view(f"V{RECORD_BYTES}").tolist()
+    return packed
+
+
+def forced_record(arm_id: int) -> bytes:
+    return np.array([(arm_id, 1, 0, 0, 1, FORCED, 0)], RECORD).tobytes()
+
+
+def pack_chunk(
+    epoch: bytes,
+    token: bytes,
+    terms: bytes,
+    records: Sequence[bytes],
+    details: Sequence[Details | None],
+) -> bytes:
     """A chunk without its time, which Redis puts first."""
     packed: bytes = msgpack.packb(details) if any(details) else b""
-    return b"".join((terms, *records, packed, len(records).to_bytes(2, "little")))
+    return b"".join((epoch, token, terms, *records, packed, len(records).to_bytes(2, "little")))
 
 
 def count_in(chunk: bytes) -> int:
     return chunk[-2] | chunk[-1] << 8
-
-
-def cell_in(page: bytes, number: int) -> bytes:
-    start = number % PAGE_CELLS * CELL.size
-    return page[start : start + CELL.size]
 
 
 def pack_ids(ids: Ints) -> bytes:
@@ -171,11 +204,3 @@ def unpack_ids(packed: bytes) -> Ints:
         return np.frombuffer(packed, "<u4", offset=1).astype(np.int64)
     bits = np.unpackbits(np.frombuffer(packed, np.uint8, offset=5))
     return bits.nonzero()[0] + int.from_bytes(packed[1:5], "little")
-
-
-def unit_member(digest: bytes, time: int, number: int) -> bytes:
-    return digest + time.to_bytes(6) + number.to_bytes(6)
-
-
-def number_in(member: bytes) -> int:
-    return int.from_bytes(member[-6:])

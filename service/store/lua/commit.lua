@@ -1,21 +1,22 @@
 #!lua
 -- Checks what the worker assumed, then appends one journal entry and stores what goes with it.
 -- Scripts do not roll back, so nothing is written until every check has passed.
--- Arguments: see `Commit` in messages.py.
+-- Arguments: see `Store.commit`, and `Preconditions` and `Writes` in messages.py.
 -- Reply: nil if an assumption failed; else the time, the first new decision's number, whether to
 -- take a snapshot, and the entries of other workers that come before this one.
 local epoch, version, position, token, strict, earliest, latest, new_token, body,
   chunks, cells, units, events, requests, new_arms = unpack(args, 1, 15)
 local REQUEST_TTL, SMALL_BACKLOG, LARGE_BACKLOG, LARGE_ENTRY = 600000, 32768, 131072, 16384
 
-local meta = redis.call('HMGET', META, 'epoch', 'version', 'position', 'token', 'made', 'time',
-  'backlog', 'snapshot_bytes', 'snapshot_time', 'first_kept', 'last_large')
-if meta[1] ~= epoch or tonumber(meta[2]) ~= version then return nil end
+local stored_epoch, stored_version, last_entry, last_token, next_number, last_time, old_backlog,
+  snapshot_bytes, snapshot_time, first_kept, last_large = meta('epoch', 'version', 'position', 'token',
+  'made', 'time', 'backlog', 'snapshot_bytes', 'snapshot_time', 'first_kept', 'last_large')
+if stored_epoch ~= epoch or tonumber(stored_version) ~= version then return nil end
 local now = clock()
 if now < earliest or now > latest then return nil end
 local missed = {}
-if meta[4] ~= token then
-  missed = not strict and entries_after(position, token, meta[3] + 1)
+if last_token ~= token then
+  missed = not strict and entries_after(position, token, last_entry + 1)
   if not missed then return nil end
 end
 
@@ -31,7 +32,7 @@ for at = 1, #cells, 6 + 2 * CELL_BYTES do
   if math.floor(number / PAGE_CELLS) ~= page then
     close_page()
     page, parts, copied = math.floor(number / PAGE_CELLS), {}, 0
-    old = number >= tonumber(meta[10]) and redis.call('HGET', CELLS, whole(page))
+    old = number >= tonumber(first_kept) and redis.call('HGET', CELLS, whole(page))
     if not old then return nil end
   end
   local offset = number % PAGE_CELLS * CELL_BYTES
@@ -51,10 +52,10 @@ for i = 1, #requests do
   if redis.call('EXISTS', KEYS[FIXED_KEYS + i]) == 1 then return nil end
 end
 
-local first = tonumber(meta[5])
+local first = tonumber(next_number)
 if body == '' then return {now, first, 0, missed} end
 -- The log is searched by time, so time never runs backwards in it.
-local time, made = math.max(now, tonumber(meta[6])), first
+local time, made = math.max(now, tonumber(last_time)), first
 for _, chunk in ipairs(chunks) do
   made = made + chunk[1]
   redis.call('XADD', LOG, whole(made) .. '-0', 'c', struct.pack('<i8', time) .. chunk[2])
@@ -77,12 +78,12 @@ if new_arms then
   for _, arm in ipairs(new_arms) do redis.call('HSET', ARMS, arm[1], arm[2]) end
 end
 
-local head = whole(meta[3] + 1)
+local head = whole(last_entry + 1)
 redis.call('XADD', JOURNAL, head .. '-0', 'e', new_token .. struct.pack('<i8i8', time, first) .. body)
 -- Readers must know where large entries may be without fetching them. Format 1 did not say.
-if #body > LARGE_ENTRY or not meta[11] then redis.call('HSET', META, 'last_large', head) end
+if #body > LARGE_ENTRY or not last_large then redis.call('HSET', META, 'last_large', head) end
 -- A snapshot is due once the journal outweighs it, but not at every commit of a busy experiment.
-local backlog, size, taken = meta[7] + #body + 64, tonumber(meta[8]), tonumber(meta[9])
+local backlog, size, taken = old_backlog + #body + 64, tonumber(snapshot_bytes), tonumber(snapshot_time)
 local due = backlog > SMALL_BACKLOG + size and (time - taken > 1000 or backlog > LARGE_BACKLOG + 4 * size)
 redis.call('HSET', META, 'format', FORMAT, 'position', head, 'token', new_token, 'made', whole(made),
   'time', whole(time), 'backlog', due and 0 or whole(backlog), 'snapshot_time', whole(due and time or taken))

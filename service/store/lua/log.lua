@@ -4,8 +4,8 @@
 -- Reply: nil if the epoch has changed; else the time, the chunks, their pages, and the number and
 -- time from which the log is whole.
 local epoch, number, count = unpack(args, 1, 3)
-local meta = redis.call('HMGET', META, 'epoch', 'first_kept', 'kept_since')
-if meta[1] ~= epoch then return nil end
+local stored_epoch, first_kept, kept_since = meta('epoch', 'first_kept', 'kept_since')
+if stored_epoch ~= epoch then return nil end
 
 local chunks, pages = {}, {}
 for i, found in ipairs(redis.call('XRANGE', LOG, whole(number + 1), '+', 'COUNT', count)) do
@@ -17,4 +17,4 @@ if chunks[1] then
     pages[#pages + 1] = {page, redis.call('HGET', CELLS, whole(page))}
   end
 end
-return {clock(), chunks, pages, tonumber(meta[2]), tonumber(meta[3] or 0)}
+return {clock(), chunks, pages, tonumber(first_kept), tonumber(kept_since or 0)}

@@ -8,6 +8,9 @@ local args = cmsgpack.unpack(ARGV[1])
 -- Lua would print a large number with only 14 digits.
 local function whole(number) return string.format('%d', number) end
 
+-- These fields of the experiment's hash; false for one that is missing.
+local function meta(...) return unpack(redis.call('HMGET', META, ...)) end
+
 local function clock()
   if ARGV[3] then return tonumber(ARGV[3]) end
   local time = redis.call('TIME')

@@ -8,14 +8,16 @@
 local epoch, position, token, room, numbers, units, events = unpack(args, 1, 7)
 local SMALL, ENTRIES_AT_ONCE = 65536, 32
 
-local meta = redis.call('HMGET', META, 'format', 'secret', 'epoch', 'token', 'snapshot_position', 'snapshot_token',
-  'first_kept', 'position', 'snapshot_bytes', 'last_large')
-if not meta[3] or tonumber(meta[1]) > FORMAT then return {clock(), meta} end
-local head, last_large = tonumber(meta[8]), tonumber(meta[10] or meta[8])
+local meta_fields = {meta('format', 'secret', 'epoch', 'token', 'snapshot_position', 'snapshot_token',
+  'first_kept', 'position', 'snapshot_bytes', 'last_large')}
+local format, _, stored_epoch, last_token, snapshot_position, snapshot_token, _, head, snapshot_bytes,
+  last_large = unpack(meta_fields)
+if not stored_epoch or tonumber(format) > FORMAT then return {clock(), meta_fields} end
+head, last_large = tonumber(head), tonumber(last_large or head)
 
 -- As `entries_after`, until the room is used up. With little room, no large entry is even looked at.
 local function page_after(at, at_token)
-  if at_token == meta[4] or (room <= SMALL and at <= last_large) then return {} end
+  if at_token == last_token or (room <= SMALL and at <= last_large) then return {} end
   local entries = entries_after(at, at_token, 1)
   while entries and at + #entries < head and room > 0 do
     local from = at + #entries + 1
@@ -29,14 +31,14 @@ local function page_after(at, at_token)
   return entries
 end
 
-local snapshot, entries = '', meta[3] == epoch and page_after(position, token)
+local snapshot, entries = '', stored_epoch == epoch and page_after(position, token)
 if not entries then
-  if tonumber(meta[9]) > SMALL then return {clock(), meta, false, {}} end
-  room, token = math.min(room, SMALL), meta[6]
-  snapshot, entries = redis.call('GET', SNAPSHOT), page_after(tonumber(meta[5]), token)
+  if tonumber(snapshot_bytes) > SMALL then return {clock(), meta_fields, false, {}} end
+  room, token = math.min(room, SMALL), snapshot_token
+  snapshot, entries = redis.call('GET', SNAPSHOT), page_after(tonumber(snapshot_position), token)
 end
-if (entries[1] and entries[#entries]:sub(1, 8) or token) ~= meta[4] then
-  return {clock(), meta, snapshot, entries}
+if (entries[1] and entries[#entries]:sub(1, 8) or token) ~= last_token then
+  return {clock(), meta_fields, snapshot, entries}
 end
 
 local chunks, pages, seen, reached = {}, {}, {}, 0
@@ -69,4 +71,4 @@ for i = 1, #KEYS - FIXED_KEYS do
   requests[i] = redis.call('GET', KEYS[FIXED_KEYS + i])
   if requests[i] then fetch((struct.unpack('>I6', requests[i]))) end
 end
-return {clock(), meta, snapshot, entries, chunks, pages, members, counted, requests}
+return {clock(), meta_fields, snapshot, entries, chunks, pages, members, counted, requests}

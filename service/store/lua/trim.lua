@@ -4,11 +4,11 @@
 -- to go, and the index's members to drop.
 local epoch, first_kept, kept_since, members = unpack(args, 1, 4)
 
-local meta = redis.call('HMGET', META, 'epoch', 'first_kept', 'made')
-if meta[1] ~= epoch or first_kept <= tonumber(meta[2]) or first_kept > tonumber(meta[3]) then return 0 end
+local stored_epoch, old_first_kept, made = meta('epoch', 'first_kept', 'made')
+if stored_epoch ~= epoch or first_kept <= tonumber(old_first_kept) or first_kept > tonumber(made) then return 0 end
 
 redis.call('XTRIM', LOG, 'MINID', whole(first_kept + 1))
-for page = math.floor(meta[2] / PAGE_CELLS), math.floor(first_kept / PAGE_CELLS) - 1 do
+for page = math.floor(old_first_kept / PAGE_CELLS), math.floor(first_kept / PAGE_CELLS) - 1 do
   redis.call('HDEL', CELLS, whole(page))
 end
 for _, member in ipairs(members) do redis.call('ZREM', UNITS, member) end

@@ -49,9 +49,9 @@ details = st.none() | st.tuples(
 def stored(slates):
     rows = [(arm, 0.1, 0, 0, 1, 0, slot) for _, arms in slates for slot, arm in enumerate(arms)]
     each = [None if slot else top for top, arms in slates for slot in range(len(arms))]
-    terms = records.TERMS.pack(b"epoc", b"toke", 3, 0.5, 10, 20, 32, True)
+    terms = records.pack_terms(3, 0.5, 10, 20, 32, True)
     packed = [np.array([row], records.RECORD).tobytes() for row in rows]
-    return records.TIME.pack(100) + records.pack_chunk(terms, packed, each)
+    return records.TIME.pack(100) + records.pack_chunk(b"epoc", b"toke", terms, packed, each)
 
 
 slates = st.lists(
@@ -67,7 +67,7 @@ def test_a_chunk_gives_back_its_slates(slates):
     for top_details, arms in slates:
         for number, arm in enumerate(arms, top):
             assert chunk.slate(number) == range(top, top + len(arms))
-            assert chunk.arm_and_probability(number) == (arm, 0.1)
+            assert (chunk.arm(number), chunk.probability(number)) == (arm, 0.1)
             assert chunk.details(number) == (top_details or Details())
         top += len(arms)
     assert top == chunk.end

@@ -9,7 +9,7 @@ from policies.core.problem import Contexts, Problem
 from policies.learning.learned_state import LearnedState
 from policies.stochastic.thompson import Thompson
 from service.domain.imports import Import
-from service.store.format.digests import import_events
+from service.store.format.indexes import import_events
 from tests.policies.test_contract import assert_same_sums, every_policy
 from tests.service.calls import choose_many, ok, refused, reward_all, stats
 

@@ -9,6 +9,7 @@ import pytest
 from loadtest.faults.operations import full_disk
 from loadtest.servers import HOST, free_port, wait_until
 from service.serving.engine import Engine
+from service.serving.voiding import mark_void
 from service.state.store_health import StoreHealth
 from service.store.connections.conditions import Condition
 from service.store.connections.topology import Topology
@@ -170,7 +171,7 @@ def void(rig, name, decision):
 
     async def work():
         engine, id_ = Engine(Store(Topology(rig.redis.url))), parse_id(decision["decision_id"])
-        await engine.lane(name).void([(id_.token, id_.number)])
+        await engine.queue(name).mark([(id_.token, id_.number)], mark_void)
         await engine.close()
 
     asyncio.run(work())

@@ -9,7 +9,7 @@ import pytest
 from loadtest.faults.proxy import Proxy
 from loadtest.servers import HOST, wait_until
 from service.management import housekeeping
-from service.state.local_copy import Mirror
+from service.state.local_copy import LocalCopy
 from service.store.connections.priority_lock import PriorityLock
 from service.store.connections.topology import Topology
 from service.store.format.keys import key_of
@@ -65,8 +65,8 @@ def test_a_worker_far_behind_catches_up_with_nothing_large_among_the_commits(sta
     name, hot_bytes = staged.create(**definition), []
 
     async def work():
-        mirror = Mirror(Store(Topology(staged.redis.url), lambda: staged.now), key_of(name))
-        read = mirror.store.read
+        copy = LocalCopy(Store(Topology(staged.redis.url), lambda: staged.now), key_of(name))
+        read = copy.store.read
 
         async def measured(*arguments, bulk=False):
             reading = await read(*arguments, bulk=bulk)
@@ -74,16 +74,16 @@ def test_a_worker_far_behind_catches_up_with_nothing_large_among_the_commits(sta
                 hot_bytes.append(sum(map(len, [reading.snapshot, *reading.entries])))
             return reading
 
-        mirror.store.read = measured
+        copy.store.read = measured
         for sizes in ([], [300] * 2, [5] * 20, [400] * 4, [1, 300, 1]):
             for size in sizes:
                 reward_all(staged.api, choose_many(staged.api, name, size, context=CONTEXT), 1)
             staged.wait(1)
-            await mirror.read(Lookups())
-            mirror.view.fold()
+            await copy.read(Lookups())
+            copy.state.fold()
             expected = stats(staged.api, name)["decisions"]
-            assert mirror.view.made == mirror.view.tallies["applied"] == expected
-        await mirror.store.topology.close()
+            assert copy.state.made == copy.state.tallies["applied"] == expected
+        await copy.store.topology.close()
 
     asyncio.run(work())
     assert max(hot_bytes) < 300_000

@@ -68,7 +68,7 @@ def test_an_export_that_is_overtaken_fails_rather_than_skip(staged, monkeypatch,
     async def then_trimmed(self):
         gone = await open_(self)
         chunks = (await self._read(0, 2)).chunks
-        await self._store.trim_log(self._keys, self._epoch, chunks[-1], [])
+        await self._store.trim_log(self._keys, self._epoch, chunks)
         return gone
 
     choose_many(staged.api, name := staged.create(), 500)

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from loadtest.servers import wait_until
 from service.reporting import scrape
 from service.serving.engine import Engine
+from service.serving.voiding import mark_void
 from service.state import worker_metrics
 from service.store.connections.topology import Topology
 from service.store.format.ids import parse_id
@@ -162,7 +163,7 @@ def test_voided_decisions_stay_in_the_counters(api, new_experiment, in_process):
     async def test(engine, scraped):
         made = api.post("/choose", json={"experiment": name}).json()
         before, id_ = await scraped(), parse_id(made["decision_id"])
-        await engine.lane(name).void([(id_.token, id_.number)])
+        await engine.queue(name).mark([(id_.token, id_.number)], mark_void)
         after = await scraped()
         assert (before["pending_decisions",], after["pending_decisions",]) == (1, 0)
         assert after["decisions_total", "red"] == after["experiment_decisions_total",] == 1

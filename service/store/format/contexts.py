@@ -14,15 +14,18 @@ from service.domain import limits
 from service.domain.definition import Feature
 from service.domain.errors import InvalidRequest
 
-Stored = Sequence[Any]
-"""See `records.Details.context`."""
+StoredContext = Sequence[Any]
+"""The numbers as packed doubles, then each category's text or None."""
 
 _KEYS_NOTED = 20
 _NUMBER_TYPES = {float, int, bool}
 
 
 class ContextCodec:
-    """Features and listed values are taken in sorted order, so that their order means nothing."""
+    """Checks and converts the contexts of one experiment.
+
+    Features and their listed values are sorted, so reordering them in a definition changes nothing.
+    """
 
     def __init__(self, features: Mapping[str, Feature]) -> None:
         self._declared = features.keys()
@@ -36,9 +39,9 @@ class ContextCodec:
         }
         self._doubles = struct.Struct(f"<{len(self.numbers)}d")
         missing = self._doubles.pack(*[math.nan] * len(self.numbers))
-        self._neutral: Stored = [missing, *[None] * len(self.categories)]
+        self._neutral: StoredContext = [missing, *[None] * len(self.categories)]
 
-    def store(self, context: Mapping[str, Any], ignored: list[str]) -> Stored | None:
+    def store(self, context: Mapping[str, Any], ignored: list[str]) -> StoredContext | None:
         """Adds the undeclared keys, and the values that a list lacks, to `ignored`."""
         if not context.keys() <= self._declared:
             undeclared = (key for key in context if key not in self._declared)
@@ -55,12 +58,13 @@ class ContextCodec:
             stored.append(text)
         return stored
 
-    def arrays(self, rows: Sequence[Stored | None]) -> Contexts:
-        filled = [row or self._neutral for row in rows]
-        numbers = np.frombuffer(b"".join([row[0] for row in filled]))
+    def arrays(self, rows: Sequence[StoredContext | None]) -> Contexts:
+        packed, *columns = zip(*[row or self._neutral for row in rows], strict=True)
+        numbers = np.frombuffer(b"".join(packed))
         categories = np.empty((len(rows), len(self.categories)), dtype=np.int64)
-        for column, codes in enumerate(self.categories.values()):
-            texts = [row[column + 1] for row in filled]
+        for column, (codes, texts) in enumerate(
+            zip(self.categories.values(), columns, strict=True)
+        ):
             categories[:, column] = (
                 [MISSING if text is None else crc32(text.encode()) >> 1 for text in texts]
                 if codes is None
@@ -68,11 +72,13 @@ class ContextCodec:
             )
         return Contexts(numbers.reshape(len(rows), len(self.numbers)), categories)
 
-    def values(self, stored: Stored) -> dict[str, Any]:
-        numbers = zip(self.numbers, self._doubles.unpack(stored[0]), strict=True)
-        texts = zip(self.categories, stored[1:], strict=True)
+    def values(self, stored: StoredContext) -> dict[str, Any]:
+        packed, *texts = stored
+        numbers = zip(self.numbers, self._doubles.unpack(packed), strict=True)
         return {name: number for name, number in numbers if not math.isnan(number)} | {
-            name: text for name, text in texts if text is not None
+            name: text
+            for name, text in zip(self.categories, texts, strict=True)
+            if text is not None
         }
 
     def _pack_numbers(self, context: Mapping[str, Any]) -> bytes:
@@ -83,6 +89,10 @@ class ContextCodec:
         except (TypeError, OverflowError, struct.error):
             pass
         return self._doubles.pack(*map(_as_number, self.numbers, values))
+
+
+def approximate_bytes(stored: StoredContext) -> int:
+    return len(stored[0]) + 16 * len(stored)
 
 
 def _as_number(name: str, value: Any) -> float:
