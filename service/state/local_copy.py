@@ -73,7 +73,7 @@ class LocalCopy:
 
     def mark_synced(self, redis_now: int) -> None:
         self.synced = self.store.monotonic()
-        self.clock_offset = redis_now - self.synced * 1000
+        self.clock_offset = self.store.clock_offset(redis_now)
 
     def append(self, entries: Sequence[bytes]) -> None:
         for stored in entries:

@@ -89,6 +89,12 @@ class Store:
         self.topology, self._clock = topology, clock
         self.monotonic = clock or time.monotonic
 
+    def clock_offset(self, redis_now: int) -> float:
+        """What takes `monotonic`, in ms, to Redis's clock, by the time that a reply has brought."""
+        now = self.monotonic() * 1000
+        # A test's clock may have jumped while the reply was on its way.
+        return (round(now) if self._clock else redis_now) - now
+
     async def primary_of(self, keys: Keys) -> Node:
         """If the one last known has been demoted, its successor is looked for briefly."""
         if self.topology.node_for(keys.slot).demoted:
