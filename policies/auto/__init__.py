@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.auto import sums
-from policies.auto.model import Fit, PooledArms
+from policies.auto.constants import Grids
+from policies.auto.model import ContextFreeAuto, FittedModel
 from policies.contextual import recency
 from policies.contextual.adaptive import AdaptiveLinear
 from policies.core.base import (
@@ -20,13 +20,11 @@ from policies.core.base import (
 from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
 from policies.core.reward_transform import RewardTransform
 
-_PLAIN, _CONTEXTUAL = PooledArms(), AdaptiveLinear()
-_RECENT_SHARE = 0.1
-"""About so much of an arm's traffic is in its recent sums: see `policies.contextual.recency`."""
+_CONTEXT_FREE, _CONTEXTUAL = ContextFreeAuto(), AdaptiveLinear()
 
 
 def _model(problem: Problem) -> Policy:
-    return _CONTEXTUAL if problem.has_context or problem.features is not None else _PLAIN
+    return _CONTEXTUAL if problem.has_context or problem.features is not None else _CONTEXT_FREE
 
 
 class Auto(ForgettingPolicy):
@@ -78,14 +76,14 @@ class Auto(ForgettingPolicy):
         return _model(problem).over_contexts(problem, state, progress)
 
     def transform(self, problem: Problem, state: State, change: RewardTransform) -> State | None:
-        if _model(problem) is _PLAIN:
-            return sums.transformed(state, change)
-        return _CONTEXTUAL.transform(problem, state, change)
+        return _model(problem).transform(problem, state, change)
 
     def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
         if not isinstance(earlier.policy, Auto) or _model(earlier.problem) is _CONTEXTUAL:
-            return None if _model(problem) is _PLAIN else _CONTEXTUAL.migrate(problem, earlier)
-        if _model(problem) is _PLAIN:
+            return (
+                None if _model(problem) is _CONTEXT_FREE else _CONTEXTUAL.migrate(problem, earlier)
+            )
+        if _model(problem) is _CONTEXT_FREE:
             passed = self.in_new_range(problem, earlier, earlier.state)
             notes = RewardTransform.between(earlier.problem, problem).scale
             return passed and replace(passed, notes=notes)
@@ -93,28 +91,25 @@ class Auto(ForgettingPolicy):
         return passed and replace(passed, notes=0.0, absorbed=("eras",))
 
     def loss_warnings(self, problem: Problem) -> dict[str, str]:
-        if _model(problem) is _PLAIN:
-            return {
-                "eras": "When each reward came is lost, and so is any change that auto had seen."
-            }
-        return _CONTEXTUAL.loss_warnings(problem)
+        return _model(problem).loss_warnings(problem)
 
 
 def _as_products(earlier: Previous) -> State:
-    """For the first arm with features. Without context, products are counts, sums and squares.
+    """The state of the contextual model, for when the first arm gets features.
 
-    The recent sums start from what `auto` believes, so a change that it has seen stays seen.
+    Without context, its products are counts, sums and squares. Its recent sums start from the
+    current estimates, so that a change which `auto` has detected is not forgotten.
     """
     products = earlier.state["eras"][..., :3].sum(axis=2)
-    fit, seen = Fit(Problem(len(earlier.rows)), earlier.view), sums.Sums.of(earlier.view)
-    clock, mean = earlier.view["clock"][0], fit.posterior.mean
-    # Those means leave out what moves all arms together. The newest eras show where that stands.
+    model = FittedModel(Problem(len(earlier.rows)), earlier.view)
+    clock, seen, mean = earlier.view["clock"][0], model.sums, model.arms.mean
+    # Those means have the trend removed, so add its current level, as the newest eras show it.
     weights = recency.weight(clock - seen.edges[1:-1]) / recency.weight(clock)
     excess, count = (
         weights @ x[:-1].sum(axis=2) for x in (seen.total - seen.count * mean, seen.count)
     )
     mean = mean + excess / np.maximum(count, 1.0)
-    count = np.minimum(fit.posterior.evidence, _RECENT_SHARE * seen.count[:-1].sum(axis=0))
+    count = np.minimum(model.arms.own_count, Grids.recent_share * seen.count[:-1].sum(axis=0))
     recent = np.zeros(products.shape)
-    recent[:1] = np.stack([count, count * mean, count * (mean**2 + fit.noise.variance)], axis=-1)
+    recent[:1] = np.stack([count, count * mean, count * (mean**2 + model.noise.variance)], axis=-1)
     return {"products": products, "recent": recent * recency.weight(clock)}

@@ -1,47 +1,49 @@
-"""`auto` for arms without context or features: the steps in order."""
+"""`auto` for arms without context or features: its steps, in order."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from policies.auto import sums
-from policies.auto.choice import Choice
-from policies.auto.demand import along_demand
-from policies.auto.memory import freshness, remembered
+from policies.auto.allocation import Allocation
+from policies.auto.amounts import shrink_amounts
+from policies.auto.constants import Tuned
+from policies.auto.demand import fit_demand
+from policies.auto.discounting import age_factor, discounted
 from policies.auto.noise import Noise
-from policies.auto.orders import steadied
-from policies.auto.pool import Spread, pooled
-from policies.auto.tide import Tide
+from policies.auto.shrinkage import Spread, shrink
+from policies.auto.trend import Trend
 from policies.core.base import Policy, State, Strategy, Table, of_every_arm
 from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
-
-_MOST_WANDER = 0.4
-_DEMAND_WANDER = 0.1
-"""Shares of a rate: arms that lie far apart, as prices do, need not move far."""
+from policies.core.reward_transform import RewardTransform
 
 
-class Fit:
+class FittedModel:
+    """What `auto` infers from its sums: the noise, the trend and each arm's mean."""
+
     def __init__(self, problem: Problem, state: State) -> None:
-        seen = sums.Sums.of(state)
-        count, total, square, _ = seen.ever
+        self.sums = seen = sums.EraSums.of(state)
+        count, total, square, _ = seen.lifetime
         self.noise = noise = Noise(count, total, square)
-        self.tide = tide = Tide(seen, noise)
-        factor, dispersion = steadied(seen, noise)
+        self.trend = trend = Trend(seen, noise)
+        factor, dispersion = shrink_amounts(seen, noise)
         if problem.prices is None:
-            shape = noise.pooled_shape
-            spread = Spread.of(tide.long_run * factor, dispersion * shape / tide.weight, shape)
-            scale = np.minimum(spread.likely, _MOST_WANDER) * shape
-            count, total = remembered(seen, noise, tide, scale)
-            posterior = pooled(count, total * factor, dispersion, noise, spread)
+            scale = noise.pooled_unit_variance
+            errors = dispersion * scale / trend.lifetime_count
+            spread = Spread.of(trend.lifetime_mean * factor, errors, scale)
+            drift_spread = np.minimum(spread.likely, Tuned.max_drift_spread) * scale
+            count, total = discounted(seen, noise, trend, drift_spread)
+            arms = shrink(count, total * factor, dispersion, noise, spread)
         else:
-            count, total = remembered(
-                seen, noise, tide, _DEMAND_WANDER * noise.shape(noise.rough_means)
-            )
-            posterior = along_demand(problem, count, total * factor, dispersion, noise)
-        self.posterior = replace(posterior, count=posterior.count * freshness(seen))
+            drift_spread = Tuned.price_drift_spread * noise.unit_variance(noise.smoothed_means)
+            count, total = discounted(seen, noise, trend, drift_spread)
+            arms = fit_demand(problem, count, total * factor, dispersion, noise)
+        self.arms = replace(arms, count=arms.count * age_factor(seen))
 
 
-class PooledArms(Policy):
+class ContextFreeAuto(Policy):
+    """The policy that `Auto` delegates to when there is neither context nor features."""
+
     def tables(self, problem: Problem) -> dict[str, Table]:
         return sums.TABLES
 
@@ -54,41 +56,47 @@ class PooledArms(Policy):
         sums.add(state, _as_even_split(problem, of_every_arm(seen, rewards)))
 
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
-        """History counts as old, so it gives way if the traffic contradicts it."""
+        """History goes into the oldest era, so it is discounted if the traffic contradicts it."""
         ones = np.ones(len(seen.arm))
         sums.add(state, _as_even_split(problem, replace(seen, age=np.inf * ones, note=0 * ones)))
 
     def forget(self, problem: Problem, state: State, decisions: int) -> None:
-        sums.age(state, decisions)
+        sums.advance(state, decisions)
 
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
     ) -> Strategy:
-        fit = Fit(problem, state)
-        level = fit.tide.level(fit.posterior.mean)
+        model = FittedModel(problem, state)
+        level = model.trend.level(model.arms.mean)
 
         def notes(query: Query, arms: Ints) -> Floats:
             return level + np.zeros(arms.shape)
 
-        choice = Choice(problem, fit.posterior, fit.noise, fit.tide, progress)
-        return Strategy(choice.probabilities, notes)
+        allocation = Allocation(problem, model.arms, model.noise, model.trend, progress)
+        return Strategy(allocation.probabilities, notes)
 
     def beliefs(self, problem: Problem, state: State) -> dict[str, float | None]:
-        fit = Fit(problem, {name: table[:1] for name, table in state.items()})
-        posterior, noise = fit.posterior, fit.noise
+        model = FittedModel(problem, {name: table[:1] for name, table in state.items()})
+        arms, noise = model.arms, model.noise
         varied = noise.varied.item()
         # Each figure, and whether the data can tell it. Most are ratios to the rewards' variance.
         figures = {
-            "pooled_rate": (posterior.mean.mean() if varied else noise.mean.item(), True),
-            "prior_observations": (np.median(posterior.prior_count), varied and problem.arms > 1),
-            "memory_observations": (posterior.evidence.sum(), varied),
-            "tide_probability": (fit.tide.probability.item(), varied),
-            "tide_level": (fit.tide.relative_level().item(), varied),
+            "pooled_rate": (arms.mean.mean() if varied else noise.mean.item(), True),
+            "prior_observations": (np.median(arms.prior_count), varied and problem.arms > 1),
+            "memory_observations": (arms.own_count.sum(), varied),
+            "tide_probability": (model.trend.probability.item(), varied),
+            "tide_level": (model.trend.relative_level().item(), varied),
         }
         has_data = noise.observations.item() > 1e-3
         return {
             name: float(x) if has_data and known else None for name, (x, known) in figures.items()
         }
+
+    def transform(self, problem: Problem, state: State, change: RewardTransform) -> State:
+        return sums.transformed(state, change)
+
+    def loss_warnings(self, problem: Problem) -> dict[str, str]:
+        return {"eras": "When each reward came is lost, and so is any change that auto had seen."}
 
 
 def _as_even_split(problem: Problem, seen: Observations) -> Observations:

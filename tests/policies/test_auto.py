@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policies.auto import Auto
-from policies.auto.model import Fit
+from policies.auto.model import FittedModel
 from policies.core.problem import Observations, Problem, Progress, Query
 from policies.core.sampler import draw_slates
 from policies.learning.learner import Learner
@@ -57,7 +57,7 @@ def shares_of(learner, eligible=True, **progress):
 
 
 def means_of(learner):
-    return Fit(learner.problem, learner.state).posterior.mean[0]
+    return FittedModel(learner.problem, learner.state).arms.mean[0]
 
 
 def priced(prices, most=1):
@@ -83,7 +83,7 @@ def test_each_row_of_a_query_is_answered_as_if_it_were_alone():
     np.testing.assert_allclose(together, [shares_of(learner, row) for row in eligible])
 
 
-def test_even_a_hopeless_arm_can_be_served():
+def test_even_a_far_worse_arm_can_be_served():
     shares = shares_of(taught(Problem(2), clicks(5000, [0.9, 0.1])), decisions=10_000)
     assert 1e-5 < shares[1] < 1e-3
 
@@ -138,7 +138,7 @@ def test_the_width_of_the_declared_range_hardly_matters():
     np.testing.assert_allclose(narrow, wide, atol=0.01)
 
 
-def test_one_huge_order_does_not_crown_an_arm():
+def test_one_huge_purchase_does_not_make_an_arm_the_leader():
     rng = np.random.default_rng(3)
     arm = np.tile(np.arange(4), 5000)
     spent = (rng.random(len(arm)) < np.array([0.05, 0.03, 0.03, 0.03])[arm]) * 0.002
@@ -151,7 +151,7 @@ def test_one_huge_order_does_not_crown_an_arm():
     assert shares_of(learner)[1] < 0.51
 
 
-def test_rewards_below_zero_are_not_taken_for_rare_orders():
+def test_rewards_below_zero_are_not_taken_for_rare_purchases():
     arm = np.tile(np.arange(2), 500)
     rewards = np.random.default_rng(4).normal(np.array([0.3, -0.2])[arm])
     means = means_of(taught(Problem(2), Observations.of(arm, rewards)))
@@ -195,7 +195,7 @@ def test_a_leader_that_fails_is_left_even_after_all_arms_once_failed_together():
     assert np.quantile(lost[:, -1] - lost[:, 49], 0.9) < 300
 
 
-def test_a_brief_outage_of_all_arms_leaves_no_grudge():
+def test_a_brief_outage_of_all_arms_is_not_held_against_the_leader():
     def course(rng, shape):
         return lambda time: np.tile([0.98, 0.9, 0.8], (shape[0], 1)) * (not 0.2 < time < 0.215)
 
@@ -225,7 +225,7 @@ def test_a_jump_that_the_notes_missed_is_not_credited_to_the_arm_that_had_the_tr
     assert means_of(learner).argmax() == 0
 
 
-def test_under_a_tide_arms_that_never_ran_together_are_still_compared():
+def test_under_a_trend_arms_that_never_ran_together_are_still_compared():
     def runner_up_share(probability):
         given = {"probability": np.full(2, probability)}
         spells = [
@@ -238,7 +238,7 @@ def test_under_a_tide_arms_that_never_ran_together_are_still_compared():
     assert runner_up_share(1.0) > 0.3
 
 
-def test_full_feedback_settles_on_the_best_arm_under_a_tide():
+def test_full_feedback_settles_on_the_best_arm_under_a_trend():
     world = Drawn(
         3, with_trend(lambda rng, shape: lambda time: np.tile([0.1, 0.2, 0.1], (shape[0], 1)))
     )
@@ -260,7 +260,7 @@ def beliefs_after(trial, rounds=40_000):
     return {name: np.median([beliefs[name] for beliefs in each]) for name in each[0]}
 
 
-def test_its_beliefs_tell_a_steady_world_from_a_tide_and_from_change():
+def test_its_beliefs_tell_a_steady_world_from_a_trend_and_from_change():
     steady = beliefs_after(MAIN["clicks"])
     assert steady["pooled_rate"] == pytest.approx(0.03, abs=0.005)
     assert steady["memory_observations"] > 25_000
@@ -305,7 +305,7 @@ def test_rewards_that_never_vary_tell_only_their_rate(problem, reward):
 
 @pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
 @pytest.mark.parametrize(("usual", "odd"), [(0, 1), (1, 0), (0, 1e-7)])
-def test_one_odd_reward_makes_no_tide_and_no_impossible_belief(problem, usual, odd):
+def test_one_odd_reward_makes_no_trend_and_no_impossible_belief(problem, usual, odd):
     rewards = np.where(np.arange(3000) == 1200, odd, usual)
     beliefs = list(played(problem, rewards, [1] * 10 + [990, 1000, 1000]))[-1]
     assert beliefs["pooled_rate"] == pytest.approx(usual, abs=0.02)
@@ -401,7 +401,7 @@ def test_it_loses_less_than_thompson(world, runs, limit):
 
 def test_an_adversary_that_moves_all_arms_costs_it_far_less_than_thompson():
     trial, setup = MAIN["adversary"], Setup(50_000, 100, learn_every=250)
-    # Usually 0.45, give or take 0.1. With the notes alone, and no even sums, it is about 1.
+    # Usually 0.45, give or take 0.1. With the notes alone, and no IPW sums, it is about 1.
     assert play(trial, Auto(), setup).mean < 0.7 * play(trial, Thompson(), setup).mean
 
 
