@@ -1,0 +1,1 @@
+"""Fits the constants of `auto`, and measures what each of its steps is worth."""
