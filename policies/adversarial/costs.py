@@ -4,7 +4,7 @@ Cost is kept relative to what the learner paid, over the rounds in which an arm 
 Otherwise an arm would look the better the more often it was absent, and a new arm best of all.
 """
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -31,7 +31,9 @@ LearningRate = Annotated[
 
 
 class CostPolicy(ForgettingPolicy):
-    separable: ClassVar[bool] = False
+    """A policy whose state is each arm's cumulative cost, where cost is 1 - value."""
+
+    separable = False
 
     def tables(self, problem: Problem) -> dict[str, Table]:
         # The moments hold only what was learned elsewhere, with no probabilities to divide by.
@@ -40,13 +42,13 @@ class CostPolicy(ForgettingPolicy):
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
         cost = seen.weight * (1 - problem.value(seen.reward, seen.arm))
         np.add.at(state["cost"], (seen.layer, seen.arm), cost / self.divisor(seen))
-        runs = len(state["rounds"])
+        layers = len(state["rounds"])
         if seen.eligible is not None and len(seen.eligible) > 1:
             np.subtract.at(state["cost"], seen.layer, cost[:, None] * seen.eligible)
         else:
             eligible = True if seen.eligible is None else seen.eligible
-            state["cost"] -= np.bincount(seen.layer, cost, runs)[:, None] * eligible
-        state["rounds"] += np.bincount(seen.layer, seen.weight, runs)
+            state["cost"] -= np.bincount(seen.layer, cost, layers)[:, None] * eligible
+        state["rounds"] += np.bincount(seen.layer, seen.weight, layers)
 
     def divisor(self, seen: Observations) -> Floats:
         """What the played arm's cost is divided by, to stand for the rounds it was not played."""
@@ -61,22 +63,21 @@ class CostPolicy(ForgettingPolicy):
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
         add_moments(state["moments"], seen)
 
-    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
-        """Silence cannot be taken back once its cost has changed, so the totals take that over.
-
-        The costs then go on from where they stood, less what the totals will add to them.
+    def migrate(self, problem: Problem, previous: Previous) -> Migration | None:
+        """A default reward cannot be subtracted once its cost has changed. So earlier decisions
+        move to the totals, and the costs go on from where they stood, less what those will add.
         """
-        if not isinstance(earlier.policy, CostPolicy):
+        if not isinstance(previous.policy, CostPolicy):
             return None
-        if _values_alike(problem, earlier) and (same := super().migrate(problem, earlier)):
+        if _values_alike(problem, previous) and (same := super().migrate(problem, previous)):
             return same
         idle = Progress(0, np.zeros((1, problem.arms)))
-        before = revalued(problem, earlier, earlier.view)
-        costs, rounds = earlier.policy.costs_and_rounds(problem, before, idle)
-        told = {"cost": np.zeros(costs.shape), "rounds": np.zeros(1)}
-        told["moments"] = _moments_of(problem, earlier.totals)
-        told_costs, told_rounds = self.costs_and_rounds(problem, told, idle)
-        rest = {"cost": costs - told_costs, "rounds": (rounds - told_rounds)[:, 0]}
+        before = revalued(problem, previous, previous.weighted)
+        costs, rounds = previous.policy.costs_and_rounds(problem, before, idle)
+        of_totals = {"cost": np.zeros(costs.shape), "rounds": np.zeros(1)}
+        of_totals["moments"] = _moments_of(problem, previous.totals)
+        of_totals_costs, of_totals_rounds = self.costs_and_rounds(problem, of_totals, idle)
+        rest = {"cost": costs - of_totals_costs, "rounds": (rounds - of_totals_rounds)[:, 0]}
         return Migration(rest, from_totals=True)
 
     def loss_warnings(self, problem: Problem) -> dict[str, str]:
@@ -93,7 +94,7 @@ class CostPolicy(ForgettingPolicy):
     def costs_and_rounds(
         self, problem: Problem, state: State, progress: Progress
     ) -> tuple[Floats, Floats]:
-        """The (R, K) costs, and t as an (R, 1) column of at least 1.
+        """The (L, K) costs, and t as an (L, 1) column of at least 1.
 
         Counted from the state, t fades with `half_life`, so learning never slows to a halt.
         """
@@ -103,30 +104,30 @@ class CostPolicy(ForgettingPolicy):
             count, total, _ = moments_in(state)
             # A round shows one arm, or all of them. Uneven history is not scaled up beyond that.
             arms_a_round = problem.arms if self.needs_full_feedback else 1
-            earlier = count.sum(axis=1, keepdims=True) / arms_a_round
+            imported = count.sum(axis=1, keepdims=True) / arms_a_round
             values = problem.value(means_of(count, total))
             usual = means_of(*(x.sum(axis=1, keepdims=True) for x in (count, count * values)))
-            stands_for = np.minimum(count * problem.arms / arms_a_round, earlier)
-            costs, rounds = costs + stands_for * (usual - values), rounds + earlier
+            stands_for = np.minimum(count * problem.arms / arms_a_round, imported)
+            costs, rounds = costs + stands_for * (usual - values), rounds + imported
         return costs, np.maximum(rounds, 1.0)
 
 
-def revalued(problem: Problem, earlier: Previous, state: State) -> State:
-    """Earlier tables of costs, in the new range and margins."""
-    change = RewardTransform.between(earlier.problem, problem)
+def revalued(problem: Problem, previous: Previous, state: State) -> State:
+    """The previous policy's tables of costs, in the new range and margins."""
+    change = RewardTransform.between(previous.problem, problem)
     scale, moved = change.scale, np.zeros(problem.arms)
-    if earlier.problem.worth is not None and problem.worth is not None:
-        offset, slope = np.array(earlier.problem.worth)[:, earlier.rows]
-        count, total, _ = moments_in({"moments": _moments_of(problem, earlier.totals)})
+    if previous.problem.worth is not None and problem.worth is not None:
+        offset, slope = np.array(previous.problem.worth)[:, previous.rows]
+        count, total, _ = moments_in({"moments": _moments_of(problem, previous.totals)})
         means = means_of(count, total)[0]
-        comparable = (earlier.rows >= 0) & (slope * problem.worth[1] > 0)
+        comparable = (previous.rows >= 0) & (slope * problem.worth[1] > 0)
         if comparable.any():
             scale *= float(np.median(problem.worth[1][comparable] / slope[comparable]))
-        # Where a margin has changed, each round is put right by the arm's mean reward.
+        # Where a margin has changed, each round is corrected by the arm's mean reward.
         was = offset + slope * (means - change.shift) / change.scale
         if count.any():
             moved = scale * was - problem.value(means)
-            moved = (moved - np.average(moved, weights=count[0])) * (earlier.rows >= 0)
+            moved = (moved - np.average(moved, weights=count[0])) * (previous.rows >= 0)
     return {name: scale * table for name, table in state.items()} | {
         "cost": scale * state["cost"] + state["rounds"][:, None] * moved,
         "rounds": state["rounds"],
@@ -134,12 +135,12 @@ def revalued(problem: Problem, earlier: Previous, state: State) -> State:
     }
 
 
-def _values_alike(problem: Problem, earlier: Previous) -> bool:
-    was, kept = earlier.problem, earlier.rows >= 0
+def _values_alike(problem: Problem, previous: Previous) -> bool:
+    was, kept = previous.problem, previous.rows >= 0
     return (was.worst, was.best) == (problem.worst, problem.best) and (
         was.worth is None
         or np.array_equal(
-            np.array(was.worth)[:, earlier.rows[kept]], np.array(problem.worth)[:, kept]
+            np.array(was.worth)[:, previous.rows[kept]], np.array(problem.worth)[:, kept]
         )
     )
 

@@ -9,7 +9,6 @@ even share. Its ln K / eta + eta T K / 2, and at most gamma T for that share, gi
 """
 
 import math
-from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -31,12 +30,9 @@ class Exp3(CostPolicy):
     name = "exp3"
     choosing_parameters = frozenset({"gamma", "eta", "horizon"})
 
-    gamma: Annotated[
-        float | None,
-        Field(
-            ge=0, le=1, description="The share of traffic that is spread evenly", examples=[0.05]
-        ),
-    ] = None
+    gamma: float | None = Field(
+        None, ge=0, le=1, description="The share of traffic that is spread evenly", examples=[0.05]
+    )
     eta: LearningRate = None
     horizon: Horizon = None
 

@@ -9,7 +9,6 @@ The default eta and gamma are from Lattimore and Szepesvari, "Bandit Algorithms"
 """
 
 import math
-from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -31,10 +30,9 @@ class Exp3Ix(CostPolicy):
     name = "exp3_ix"
     choosing_parameters = frozenset({"eta", "horizon"})
 
-    gamma: Annotated[
-        float | None,
-        Field(ge=0, le=1, description="A cost is divided by probability + gamma", examples=[0.05]),
-    ] = None
+    gamma: float | None = Field(
+        None, ge=0, le=1, description="A cost is divided by probability + gamma", examples=[0.05]
+    )
     eta: LearningRate = None
     horizon: Horizon = None
 

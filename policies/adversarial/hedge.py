@@ -12,7 +12,6 @@ and Koolen, "Follow the leader if you can, hedge if you must" (2014).
 """
 
 import math
-from abc import abstractmethod
 
 import numpy as np
 
@@ -32,16 +31,12 @@ class ExpertsPolicy(CostPolicy):
 
     horizon: Horizon = None
 
-    @property
-    @abstractmethod
-    def given_rate(self) -> float | None:
-        """eta, if a parameter sets it."""
-
     def fixed_rate(self, arms: int) -> float | None:
-        return self.given_rate or (self.horizon and math.sqrt(8 * _log(arms) / self.horizon))
+        """eta, if the parameters fix it."""
+        return self.horizon and math.sqrt(8 * _log(arms) / self.horizon)
 
     def moving_rate(self, problem: Problem, state: State, rounds: Floats) -> Floats:
-        """The (R, 1) rate when nothing fixes it."""
+        """The (L, 1) rate when nothing fixes it."""
         return np.sqrt(8 * _log(problem.arms) / rounds)
 
     def regret_bound(self, arms: int, rounds: int) -> float | None:
@@ -51,11 +46,11 @@ class ExpertsPolicy(CostPolicy):
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
         """One arm's reward says nothing of how it did against the others."""
 
-    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
-        """Full feedback is never taken back, so the tables can go on in any range."""
-        if not isinstance(earlier.policy, ExpertsPolicy):
-            return super().migrate(problem, earlier)
-        state = revalued(problem, earlier, earlier.state)
+    def migrate(self, problem: Problem, previous: Previous) -> Migration | None:
+        """Full feedback is never subtracted, so the tables can go on in any range."""
+        if not isinstance(previous.policy, ExpertsPolicy):
+            return super().migrate(problem, previous)
+        state = revalued(problem, previous, previous.state)
         return Migration({name: state[name] for name in self.tables(problem) if name in state})
 
     def strategy(
@@ -79,9 +74,8 @@ class Hedge(ExpertsPolicy):
 
     eta: LearningRate = None
 
-    @property
-    def given_rate(self) -> float | None:
-        return self.eta
+    def fixed_rate(self, arms: int) -> float | None:
+        return self.eta or super().fixed_rate(arms)
 
     def tables(self, problem: Problem) -> dict[str, Table]:
         return super().tables(problem) | {"gap": Table(per_arm=False)}
@@ -114,18 +108,18 @@ def _add_gaps(problem: Problem, state: State, seen: Observations, rewards: Float
     """Sum the mixability gap row by row, since each row's gap sets the rate for the next."""
     costs, totals, gap = relative_costs(problem, seen, rewards), state["cost"].copy(), state["gap"]
     absent = np.where(np.isnan(rewards), np.inf, 0.0)
-    for rows in _one_of_each_run(seen.layer):
-        run, cost = seen.layer[rows], costs[rows]
-        rate = _adaptive_rate(problem, gap[run])
-        before = totals[run] + absent[rows]
+    for rows in _one_of_each_layer(seen.layer):
+        layer, cost = seen.layer[rows], costs[rows]
+        rate = _adaptive_rate(problem, gap[layer])
+        before = totals[layer] + absent[rows]
         log_weights = rate * (before.min(axis=1, keepdims=True) - before)
         log_weights -= np.logaddexp.reduce(log_weights, axis=1, keepdims=True)
         mixed = -np.logaddexp.reduce(log_weights - rate * cost, axis=1) / rate[:, 0]
-        gap[run] += np.maximum((np.exp(log_weights) * cost).sum(axis=1) - mixed, 0.0)
-        totals[run] += cost
+        gap[layer] += np.maximum((np.exp(log_weights) * cost).sum(axis=1) - mixed, 0.0)
+        totals[layer] += cost
 
 
-def _one_of_each_run(run: Ints) -> list[Ints]:
-    """The first row of every run, then the second, and so on."""
-    place = places(run)
+def _one_of_each_layer(layer: Ints) -> list[Ints]:
+    """The first row of every layer, then the second, and so on."""
+    place = places(layer)
     return np.split(place.argsort(kind="stable"), np.bincount(place).cumsum()[:-1])

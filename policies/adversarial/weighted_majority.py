@@ -9,7 +9,6 @@ are not theirs: see `hedge`.
 """
 
 import math
-from typing import Annotated
 
 from pydantic import Field
 
@@ -28,13 +27,9 @@ class WeightedMajority(ExpertsPolicy):
     needs_binary_rewards = True
     choosing_parameters = frozenset({"epsilon", "horizon"})
 
-    epsilon: Annotated[
-        float | None,
-        Field(
-            gt=0, lt=1, description="A mistake multiplies a weight by 1 - epsilon", examples=[0.1]
-        ),
-    ] = None
+    epsilon: float | None = Field(
+        None, gt=0, lt=1, description="A mistake multiplies a weight by 1 - epsilon", examples=[0.1]
+    )
 
-    @property
-    def given_rate(self) -> float | None:
-        return self.epsilon and -math.log1p(-self.epsilon)
+    def fixed_rate(self, arms: int) -> float | None:
+        return -math.log1p(-self.epsilon) if self.epsilon else super().fixed_rate(arms)

@@ -17,7 +17,7 @@ from policies.core.base import (
     Strategy,
     Table,
 )
-from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
+from policies.core.problem import Contexts, Floats, Ints, Observations, Problem, Progress
 from policies.core.reward_transform import RewardTransform
 
 _CONTEXT_FREE, _CONTEXTUAL = ContextFreeAuto(), AdaptiveLinear()
@@ -53,8 +53,8 @@ class Auto(ForgettingPolicy):
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
         _model(problem).warm_start(problem, state, seen)
 
-    def observe_contexts(self, problem: Problem, state: State, query: Query) -> None:
-        _model(problem).observe_contexts(problem, state, query)
+    def observe_contexts(self, problem: Problem, state: State, contexts: Contexts) -> None:
+        _model(problem).observe_contexts(problem, state, contexts)
 
     def served(self, problem: Problem, state: State, layer: Ints, arm: Ints, note: Floats) -> None:
         _model(problem).served(problem, state, layer, arm, note)
@@ -78,31 +78,31 @@ class Auto(ForgettingPolicy):
     def transform(self, problem: Problem, state: State, change: RewardTransform) -> State | None:
         return _model(problem).transform(problem, state, change)
 
-    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
-        if not isinstance(earlier.policy, Auto) or _model(earlier.problem) is _CONTEXTUAL:
+    def migrate(self, problem: Problem, previous: Previous) -> Migration | None:
+        if not isinstance(previous.policy, Auto) or _model(previous.problem) is _CONTEXTUAL:
             return (
-                None if _model(problem) is _CONTEXT_FREE else _CONTEXTUAL.migrate(problem, earlier)
+                None if _model(problem) is _CONTEXT_FREE else _CONTEXTUAL.migrate(problem, previous)
             )
         if _model(problem) is _CONTEXT_FREE:
-            passed = self.in_new_range(problem, earlier, earlier.state)
-            notes = RewardTransform.between(earlier.problem, problem).scale
+            passed = self.in_new_range(problem, previous, previous.state)
+            notes = RewardTransform.between(previous.problem, problem).scale
             return passed and replace(passed, notes=notes)
-        passed = self.in_new_range(problem, earlier, _as_products(earlier))
+        passed = self.in_new_range(problem, previous, _as_products(previous))
         return passed and replace(passed, notes=0.0, absorbed=("eras",))
 
     def loss_warnings(self, problem: Problem) -> dict[str, str]:
         return _model(problem).loss_warnings(problem)
 
 
-def _as_products(earlier: Previous) -> State:
+def _as_products(previous: Previous) -> State:
     """The state of the contextual model, for when the first arm gets features.
 
     Without context, its products are counts, sums and squares. Its recent sums start from the
     current estimates, so that a change which `auto` has detected is not forgotten.
     """
-    products = earlier.state["eras"][..., :3].sum(axis=2)
-    model = FittedModel(Problem(len(earlier.rows)), earlier.view)
-    clock, seen, mean = earlier.view["clock"][0], model.sums, model.arms.mean
+    products = previous.state["eras"][..., :3].sum(axis=2)
+    model = FittedModel(Problem(len(previous.rows)), previous.weighted)
+    clock, seen, mean = previous.weighted["clock"][0], model.sums, model.arms.mean
     # Those means have the trend removed, so add its current level, as the newest eras show it.
     weights = recency.weight(clock - seen.edges[1:-1]) / recency.weight(clock)
     excess, count = (

@@ -5,34 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from policies.contextual import recency
-from policies.contextual.fit import Fit, Forecast
-from policies.contextual.policy import Choice, Chooser, LinearPolicy
+from policies.contextual import constants, products, recency
+from policies.contextual.policy import LinearPolicy, Scorer, SharesOf
+from policies.contextual.regression import Forecast, Regression
 from policies.contextual.relevance import learned_posterior
 from policies.core.base import State, Strategy, Table
 from policies.core.problem import Bools, Floats, Observations, Problem, Progress
 from policies.core.shares import normalized, with_few_newcomers
-from policies.features import encoding, products
-from policies.features.layout import Layout
+from policies.features import encoding
+from policies.features.layout import ColumnLayout
 
-_OPTIMISM = 0.5
-_SPREAD = 0.24
-"""Both in standard errors."""
-_WIDENING = 0.75
-_HORIZON = 0.1
-"""A variance grows by `_WIDENING` x log(1 + `_HORIZON` x the average arm's observations over those
-behind the estimate), as in Lai's index."""
-_UNSEEN_EVENTS = 4.0
-"""A few misses say less about a rare event than a normal error suggests. So with ample traffic, an
-index adds up to this many events until the arm has had its trial in that context."""
-_VAGUEST = 3.0
-"""They count as if the arm had had at least one over this of its trial."""
-_FEW_LATE = 3
-"""So many late arms are soon tried, so their share needs no limit."""
-_TRUSTED_FOR = 5000
-"""At this many observations an arm, any arm may beat its forecast by the spread of all rewards."""
 _LEAST_ERROR = 1e-100
-"""An arm that is sold at cost has a value that is certain."""
+"""An arm that is sold at cost has no error, and this avoids dividing by that."""
 _FARTHEST = 25.0
 """Beyond this many spreads behind the leader, exp() would slow down on its way to zero."""
 
@@ -44,27 +28,28 @@ class AdaptiveLinear(LinearPolicy):
     normal density with the distance from the top index, measured in its own standard errors, and
     grows with that error. So probabilities have a closed form, and cost no posterior draws.
 
-    The more traffic there is for each arm, the cheaper a check and the dearer a missed winner. So
-    with that traffic the errors of neglected arms widen, what arms say of each other fades, and
-    each arm gets a trial in each kind of context.
+    With more traffic for each arm, exploring costs less and missing the best arm costs more. So as
+    traffic grows, the errors of neglected arms are widened, other arms' rewards count for less in
+    an arm's estimate, and each arm gets a trial in each kind of context.
     """
 
     name = "auto"
 
     def tables(self, problem: Problem) -> dict[str, Table]:
-        layout = Layout.of(problem)
-        tables = layout.tables()
-        return tables | {"recent": tables["products"]} if layout.has_room_for_two else tables
+        layout, tables = ColumnLayout.of(problem), super().tables(problem)
+        # Two such tables must take no more room than one with all the columns allowed.
+        has_room = 4 * layout.width <= 3 * layout.budget
+        return tables | {"recent": tables["products"]} if has_room else tables
 
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
-        columns = encoding.encode(Layout.of(problem), state, seen.contexts, len(seen.arm))
+        columns = encoding.encode(ColumnLayout.of(problem), state, seen.contexts, len(seen.arm))
         products.add(state["products"], columns, seen)
         if "recent" in state:
             weight = seen.weight * recency.weight(seen.note)
             products.add(state["recent"], columns, replace(seen, weight=weight))
 
     def warm_start(self, problem: Problem, state: State, seen: Observations) -> None:
-        """History is never recent."""
+        """Imports and priors are left out of the recent sums."""
         super().learn(problem, state, seen)
 
     def strategy(
@@ -75,26 +60,33 @@ class AdaptiveLinear(LinearPolicy):
             strategy, notes=lambda _, arms: np.full(arms.shape, progress.decisions, float)
         )
 
-    def chooser(self, fit: Fit, rng: np.random.Generator) -> Chooser:
+    def scorer(self, fit: Regression, rng: np.random.Generator) -> Scorer:
         posterior = learned_posterior(fit)
         if "recent" in fit.state and (changed := recency.after_change(fit, posterior)):
             fit, posterior = changed, learned_posterior(changed)
-        traffic, trial = fit.evidence.count.mean(), fit.evidence.trial
-        forecast, unit = Forecast(fit, posterior, (traffic / _TRUSTED_FOR) ** 2), np.abs(fit.unit)
+        stats = fit.stats
+        traffic, trial = stats.count.mean(), stats.trial
+        forecast, unit = (
+            Forecast(fit, posterior, (traffic / constants.TRUSTED_FOR) ** 2),
+            np.abs(fit.unit),
+        )
         least = np.minimum(fit.value_of(0.0), fit.value_of(1.0))
-        hopeful = (hope := _hope(fit)).any()
+        has_bonus = (bonus := _trial_bonus(fit)).any()
         # Arms that have barely begun their trial, when most others are past theirs.
-        late = (fit.evidence.count < trial / 2) & (np.median(fit.evidence.count) > trial)
-        crowded = late.sum() > _FEW_LATE
+        late = (stats.count < trial / 2) & (np.median(stats.count) > trial)
+        crowded = late.sum() > constants.FEW_LATE
 
-        def score(columns: Floats) -> Choice:
+        def score(columns: Floats) -> SharesOf:
             values, variances = forecast(columns)
-            # A line can predict less than is possible, and would then never be put to the test.
+            # A line can predict less than is possible, and the arm would then never be tried.
             np.maximum(values, least, out=values)
             errors = np.sqrt(_widened(variances, traffic, trial)) * unit + _LEAST_ERROR
-            indices, per_spread = values + _OPTIMISM * errors, 1 / (_SPREAD * errors)
-            if hopeful:
-                indices += hope * _untried(variances * trial)
+            indices, per_spread = (
+                values + constants.OPTIMISM * errors,
+                1 / (constants.SPREAD * errors),
+            )
+            if has_bonus:
+                indices += bonus * _untried(variances * trial)
 
             def choose(eligible: Bools, turns: int) -> Floats:
                 behind = np.where(eligible, indices, -np.inf)
@@ -117,16 +109,16 @@ class AdaptiveLinear(LinearPolicy):
         return score
 
 
-def _hope(fit: Fit) -> Floats:
+def _trial_bonus(fit: Regression) -> Floats:
     """(K,): the value of the unseen events over one trial; 0 unless they are rare and good."""
-    evidence = fit.evidence
-    skew = math.sqrt(evidence.rarity - 1) * max(1 - 2 * evidence.centre, 0.0)
-    return _UNSEEN_EVENTS * evidence.ample * skew / evidence.trial * np.maximum(fit.unit, 0.0)
+    stats = fit.stats
+    skew = math.sqrt(stats.rarity - 1) * max(1 - 2 * stats.centre, 0.0)
+    return constants.UNSEEN_EVENTS * stats.ample * skew / stats.trial * np.maximum(fit.unit, 0.0)
 
 
 def _untried(variances: Floats) -> Floats:
     """v^3 / (1 + v^2), in place. With v = 1 after a trial, it is v before that and soon 0 after."""
-    np.minimum(variances, _VAGUEST, out=variances)
+    np.minimum(variances, constants.UNTRIED_VARIANCE, out=variances)
     squares = variances * variances
     variances *= squares
     squares += 1
@@ -139,10 +131,10 @@ def _widened(variances: Floats, traffic: float, trial: float) -> Floats:
     factor = variances * trial
     factor += 1
     np.divide(variances, factor, out=factor)
-    factor *= _HORIZON * traffic
+    factor *= constants.HORIZON * traffic
     factor += 1
     np.log(factor, out=factor)
-    factor *= _WIDENING
+    factor *= constants.WIDENING
     factor += 1
     factor *= variances
     return factor

@@ -11,11 +11,11 @@ import numpy as np
 
 from policies.core.moments import NO_WEIGHT
 from policies.core.problem import Floats, Ints, Problem
-from policies.features.layout import Layout
+from policies.features.layout import ColumnLayout
 
 _NO_VARIANCE = 1e-9
 _WIDEST_STEP = 6.0
-"""A number's trend climbs at most this many typical steps between two knots: tails are tamed."""
+"""A number's trend climbs at most this many typical steps between two knots, to limit outliers."""
 _TREND_SIZE = 0.5
 """The standard deviation of a trend, which is that of an even two-way category."""
 _MOST_TRAITS = 64
@@ -24,13 +24,15 @@ _PRICE_TRAITS = 6
 
 @dataclass(frozen=True)
 class Basis:
+    """The linear map from a context's columns to the model's terms."""
+
     terms: Floats
     """(columns, D): encoded contexts times this are the terms. Term 0 is the constant."""
     group: Ints
-    """(D,) Terms that stand or fall together: a category, a pair, a number's trend, its bends."""
+    """(D,) Terms that share a prior variance: a category, a pair, a number's trend, its bends."""
 
 
-def context_basis(layout: Layout, knots: Floats, traffic: Floats, pooled: Floats) -> Basis:
+def context_basis(layout: ColumnLayout, knots: Floats, traffic: Floats, pooled: Floats) -> Basis:
     """`pooled` is the matrix of products summed over the arms."""
     moments = pooled / max(pooled[0, 0], NO_WEIGHT)
     terms = np.zeros((layout.width, layout.width))
@@ -92,7 +94,7 @@ def _number_terms(moments: Floats, knots: Floats, traffic: Floats) -> Floats:
 
 
 def _uncorrelated(terms: Floats, moments: Floats) -> Floats:
-    """Rotate each feature's terms, which leaves a ridge fit as it is, and zero the idle ones."""
+    """Rotate each feature's terms, which does not change a ridge fit, and zero constant ones."""
     variances, rotation = np.linalg.eigh(terms.mT @ moments @ terms)
     rotated: Floats = terms @ (rotation * (variances > _NO_VARIANCE)[..., None, :])
     return rotated
@@ -105,10 +107,10 @@ def arm_traits(problem: Problem) -> Floats:
     if problem.features is not None:
         described.extend(_standardised(feature)[:, None] for feature in problem.features.T)
     if problem.prices is not None:
-        # Ever finer waves over the price ladder, ever smaller: a smooth demand curve.
-        rung = np.unique(problem.prices, return_inverse=True)[1]
-        waves = np.arange(1, min(rung.max(), _PRICE_TRAITS) + 1)
-        described.append(np.cos(np.pi * np.outer(rung + 0.5, waves) / (rung.max() + 1)) / waves**2)
+        # Cosines of the price's rank, the finer the smaller, make a smooth demand curve.
+        rank = np.unique(problem.prices, return_inverse=True)[1]
+        waves = np.arange(1, min(rank.max(), _PRICE_TRAITS) + 1)
+        described.append(np.cos(np.pi * np.outer(rank + 0.5, waves) / (rank.max() + 1)) / waves**2)
     traits = np.hstack(described)
     if traits.size:
         variances, rotation = np.linalg.eigh(traits.T @ traits / problem.arms)
@@ -123,6 +125,6 @@ def _standardised(feature: Floats) -> Floats:
     if len(values) and np.ptp(values):
         offsets = values - np.median(values)
         limit = _WIDEST_STEP * np.quantile(np.abs(offsets[offsets != 0]), 0.5, method="lower")
-        tamed = np.clip(offsets, -limit, limit) / limit
-        standard[known] = _TREND_SIZE * (tamed - tamed.mean()) / tamed.std()
+        clipped = np.clip(offsets, -limit, limit) / limit
+        standard[known] = _TREND_SIZE * (clipped - clipped.mean()) / clipped.std()
     return standard

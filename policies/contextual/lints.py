@@ -5,8 +5,8 @@ After Agrawal and Goyal, "Thompson Sampling for Contextual Bandits with Linear P
 
 import numpy as np
 
-from policies.contextual.fit import Fit
-from policies.contextual.policy import Choice, Chooser, RidgePolicy
+from policies.contextual.policy import RidgePolicy, Scorer, SharesOf
+from policies.contextual.regression import Regression
 from policies.core.problem import Floats
 from policies.core.shares import win_shares
 
@@ -26,18 +26,18 @@ class LinTS(RidgePolicy):
     name = "lints"
     tolerates_lag = True
 
-    def chooser(self, fit: Fit, rng: np.random.Generator) -> Chooser:
+    def scorer(self, fit: Regression, rng: np.random.Generator) -> Scorer:
         arms, posterior = fit.problem.arms, self.posterior(fit)
         # Until there are residuals to go by, the noise is taken to be all of the variance.
         terms = posterior.mean.shape[1]
-        residual = fit.evidence.residual(posterior.mean).sum()
-        noise = (residual + terms) / (fit.evidence.count.sum() + terms)
+        residual = fit.stats.residual(posterior.mean).sum()
+        noise = (residual + terms) / (fit.stats.count.sum() + terms)
         draws = min(max(_SCORES_PER_ROW // arms, _LEAST_DRAWS), _MOST_DRAWS)
         deviations = self.alpha * np.sqrt(noise) * posterior.deviations(draws, rng)
         weights = fit.values(posterior.mean[:, :, None] + deviations).reshape(terms, -1)
         weights = fit.basis.terms @ weights
 
-        def score(columns: Floats) -> Choice:
+        def score(columns: Floats) -> SharesOf:
             values = (columns @ weights).reshape(-1, draws, arms)
             return lambda eligible, turns: win_shares(values, eligible)
 

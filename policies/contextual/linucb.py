@@ -10,15 +10,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from policies.contextual.fit import Fit, Forecast
-from policies.contextual.policy import Choice, Chooser, RidgePolicy
+from policies.contextual.policy import RidgePolicy, Scorer, SharesOf
+from policies.contextual.regression import Forecast, Regression
 from policies.core.problem import Bools, Floats
 
 _MOST_STEPS = 32
 _INDICES_PER_ROW = 8192
 _TIE = 1e-9
 _SLIGHT = 1e-6
-"""A ridge that only lets dependent columns be inverted."""
+"""A ridge that is just large enough to let a matrix with dependent columns be inverted."""
 
 
 class LinUCB(RidgePolicy):
@@ -32,10 +32,10 @@ class LinUCB(RidgePolicy):
 
     name = "linucb"
 
-    def chooser(self, fit: Fit, rng: np.random.Generator) -> Chooser:
+    def scorer(self, fit: Regression, rng: np.random.Generator) -> Scorer:
         forecast, bonus = Forecast(fit, self.posterior(fit)), self.alpha * np.abs(fit.unit)
 
-        def score(columns: Floats) -> Choice:
+        def score(columns: Floats) -> SharesOf:
             values, variances = (each[:, None] for each in forecast(columns))
 
             alike = cache(partial(_share_alike, columns))
@@ -47,7 +47,7 @@ class LinUCB(RidgePolicy):
                 steps = min(max(round(repeats.max()), 1), most)
                 pulls = np.outer(np.maximum(repeats - 1, 0), np.linspace(0, 1, steps))[:, :, None]
                 indices = values + bonus * np.sqrt(variances / (1 + pulls * variances))
-                return _top_shares(np.where(eligible[:, None], indices, -np.inf))
+                return _burst_shares(np.where(eligible[:, None], indices, -np.inf))
 
             return choose
 
@@ -71,8 +71,8 @@ def _share_alike(columns: Floats) -> Floats:
     return share
 
 
-def _top_shares(indices: Floats) -> Floats:
-    """Each arm's share of the `steps` highest of (n, steps, K) indices. Ties are split."""
+def _burst_shares(indices: Floats) -> Floats:
+    """Each arm's share of the `steps` highest of (n, steps, K) indices. Near ties are split."""
     rows, steps, _ = indices.shape
     last = np.partition(indices.reshape(rows, -1), -steps)[:, -steps, None, None]
     margin = _TIE * np.abs(last)

@@ -2,7 +2,8 @@
 
 Arm k's reward has mean `terms @ (shared.T @ traits[k] + own[k])`. The shared coefficients carry
 what all arms, or arms with like features, have in common; the own ones carry the rest. Each arm's
-own part is integrated out separately, so the work grows linearly with the arms.
+own part is integrated out separately, so the work grows linearly with the arms. `basis` derives
+the D terms from the context, and the T traits from the arms' features and prices.
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from math import isqrt
 
 import numpy as np
 
+from policies.contextual import constants
 from policies.contextual.basis import Basis
 from policies.core.moments import NO_WEIGHT
 from policies.core.problem import Floats
@@ -17,16 +19,14 @@ from policies.core.problem import Floats
 _MOST_SHARED = 256
 """Traits interact with the context for as long as that takes no more coefficients than this."""
 _MOST_CELLS = 2**22
-"""Nor so many that an array over all the arms would grow past this."""
+"""They also stop before an array over all the arms would have more cells than this."""
 _LEAST_VARIANCE = 1e-13
 """Below this share of the mean squared reward, a variance is rounding."""
 _LOOP_ABOVE = 12
-_TRIAL_EVENTS = 10
-_AMPLE_EVENTS = 10
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SufficientStatistics:
     """Each arm's sums in the model's terms, with rewards centred and scaled to variance one."""
 
     gram: Floats
@@ -39,7 +39,7 @@ class Evidence:
     scale: float
 
     @classmethod
-    def of(cls, products: Floats, basis: Basis) -> "Evidence":
+    def of(cls, products: Floats, basis: Basis) -> "SufficientStatistics":
         products = products * (products[:, :1, :1] > NO_WEIGHT)
         count = max(products[:, 0, 0].sum(), NO_WEIGHT)
         centre, square = products[:, 0, -1].sum() / count, products[:, -1, -1].sum() / count
@@ -56,23 +56,20 @@ class Evidence:
 
     @property
     def rarity(self) -> float:
-        """Observations for each telling event: 1/p for clicks at rate p, 1 for steady amounts."""
+        """Observations for each event: 1/p for clicks at rate p, and 1 for steady amounts."""
         nearest_end = max(min(abs(self.centre), abs(1 - self.centre)), self.scale / 1e3)
         return 1 + (self.scale / nearest_end) ** 2
 
     @property
     def trial(self) -> float:
         """The observations it takes before an arm's own rewards say much about it."""
-        return _TRIAL_EVENTS * self.rarity
+        return constants.TRIAL_EVENTS * self.rarity
 
     @property
     def ample(self) -> float:
-        """From 0 to 1: whether the traffic is enough to check each arm in each kind of context.
-
-        It rises from `_AMPLE_EVENTS` telling events for each coefficient.
-        """
+        """From 0 to 1: whether the traffic is enough to check each arm in each kind of context."""
         events = self.count.mean() / (self.rarity * self.moment.shape[1])
-        return float(1 - _AMPLE_EVENTS / max(events, _AMPLE_EVENTS))
+        return float(1 - constants.AMPLE_EVENTS / max(events, constants.AMPLE_EVENTS))
 
     def residual(self, coefficients: Floats) -> Floats:
         """(K,) sums of squared errors."""
@@ -82,21 +79,23 @@ class Evidence:
 
 
 class ArmFits:
-    """Each arm's ridge fit on its own, and what it has to say about the shared coefficients.
+    """Each arm's ridge fit on its own, and what it implies about the shared coefficients.
 
-    Variances are on the scale of `Evidence`. Inside, an arm's coefficients are measured in prior
+    Variances are shares of that of all rewards. Inside, an arm's coefficients are measured in prior
     standard deviations, so that their prior covariance is the identity.
     """
 
-    def __init__(self, evidence: Evidence, traits: Floats, own: Floats, noise: Floats) -> None:
+    def __init__(
+        self, stats: SufficientStatistics, traits: Floats, own: Floats, noise: Floats
+    ) -> None:
         """Takes the (D,) prior variances of an arm's own coefficients, and its (K,) noise."""
         self.traits, self.own, self.noise = traits, own, noise
         self.size = np.sqrt(own)
-        precision = evidence.gram * np.outer(self.size, self.size)
+        precision = stats.gram * np.outer(self.size, self.size)
         precision /= noise[:, None, None]
         self.root = _inverse_root(precision)
         self.covariance: Floats = self.root.mT @ self.root
-        self.mean = np.matvec(self.covariance, evidence.moment * self.size / noise[:, None])
+        self.mean = np.matvec(self.covariance, stats.moment * self.size / noise[:, None])
 
         # Every trait shifts the constant; the leading ones shift the other terms as well.
         room = _MOST_CELLS // len(traits)
@@ -105,7 +104,7 @@ class ArmFits:
             (np.arange(traits.shape[1])[:, None] < leading) | (np.arange(len(own)) == 0)
         )
         """The trait and the term of each of the S shared coefficients."""
-        self.pull = (traits.T @ self.mean)[self.places]
+        self.weighted_mean = (traits.T @ self.mean)[self.places]
         self.precision = self._pooled(traits[:, :leading], traits[:, leading:])
 
     def for_arms(self, shared: Floats) -> Floats:
@@ -117,25 +116,27 @@ class ArmFits:
         return np.tensordot(self.traits, full, 1)
 
     def _pooled(self, leading: Floats, rest: Floats) -> Floats:
-        told = np.eye(len(self.own)) - self.covariance
-        size = leading.shape[1] * told.shape[1]
+        information = np.eye(len(self.own)) - self.covariance
+        size = leading.shape[1] * information.shape[1]
         pairs = leading[:, :, None] * leading[:, None, :]
-        top: Floats = np.tensordot(pairs, told, (0, 0)).transpose(0, 2, 1, 3).reshape(size, size)
+        top: Floats = (
+            np.tensordot(pairs, information, (0, 0)).transpose(0, 2, 1, 3).reshape(size, size)
+        )
         if not rest.size:
             return top
-        side = rest.T @ (leading[:, :, None] * told[:, None, 0]).reshape(-1, size)
-        return np.block([[top, side.T], [side, rest.T @ (rest * told[:, 0, :1])]])
+        side = rest.T @ (leading[:, :, None] * information[:, None, 0]).reshape(-1, size)
+        return np.block([[top, side.T], [side, rest.T @ (rest * information[:, 0, :1])]])
 
 
-class Posterior:
-    """All coefficients, given the (T, D) prior variances of the shared ones."""
+class JointPosterior:
+    """The posterior of all coefficients, given the (T, D) prior variances of the shared ones."""
 
     def __init__(self, arms: ArmFits, shared: Floats) -> None:
         self.arms, self.shared = arms, shared
         size = np.sqrt(shared / arms.own)[arms.places]
         self._shared_root = _inverse_root((arms.precision * np.outer(size, size))[None])[0] * size
         self.shared_covariance: Floats = self._shared_root.T @ self._shared_root
-        self.shared_mean = self.shared_covariance @ arms.pull
+        self.shared_mean = self.shared_covariance @ arms.weighted_mean
         expected = arms.for_arms(self.shared_mean[:, None])[..., 0]
         mean = arms.mean + np.matvec(arms.covariance, expected)
         self.own_mean = mean - expected
@@ -144,14 +145,14 @@ class Posterior:
 
     @property
     def covariance(self) -> Floats:
-        """(K, D, D) of each arm's coefficients."""
+        """(K, D, D): the covariance of each arm's coefficients."""
         arms = self.arms
         covariance = arms.covariance @ self._shared_for_arms() @ arms.covariance
         covariance += arms.covariance
         covariance *= np.outer(arms.size, arms.size)
         return covariance
 
-    def loosened(self, variance: float) -> tuple[Floats, Floats]:
+    def with_wider_constant(self, variance: float) -> tuple[Floats, Floats]:
         """What changes if an arm's own constant, alone, has this much more prior variance.
 
         Two (K, D) arrays: one adds to its mean, and the other's outer square to its covariance.
@@ -188,7 +189,7 @@ def _inverse_root(precision: Floats) -> Floats:
     try:
         lower = np.asarray(np.linalg.cholesky(precision), dtype=np.float64)
     except np.linalg.LinAlgError:
-        # Rounding in sums that were taken back can outweigh a very weak prior.
+        # Rounding in sums that were subtracted from can outweigh a very weak prior.
         values, vectors = np.linalg.eigh(precision)
         root: Floats = vectors.mT / np.sqrt(np.maximum(values, 1.0))[:, :, None]
         return root

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from policies.core.durations import HalfLife
-from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
+from policies.core.problem import Contexts, Floats, Ints, Observations, Problem, Progress, Query
 from policies.core.reward_transform import RewardTransform
 
 State = dict[str, Floats]
@@ -21,14 +21,14 @@ class Table:
 
     shape: tuple[int, ...] = ()
     per_arm: bool = True
-    """The array is (R, K, *shape); otherwise (R, *shape)."""
+    """The array is (L, K, *shape); otherwise (L, *shape)."""
     summed: bool = True
-    """If not, it is a plain `shape` array that is never decayed, for `notice` or `forget`."""
+    """If not, it has no layers and never fades. Only `observe_contexts` and `forget` write it."""
 
 
 @dataclass(frozen=True)
 class Strategy:
-    """How to choose while the state stands still. Costly work is done once, before this."""
+    """How to choose until the state changes. Costly work is done once, when it is made."""
 
     probabilities: Callable[[Query], Floats]
     """Rows that sum to one and are zero where not eligible: (n, K), or (1, K) if all are alike.
@@ -46,25 +46,27 @@ class Previous:
     rows: Ints
     """Each new arm's row in `problem`, or -1."""
     state: State
-    view: State
-    """The one run that the policy chose from: with silence weighted by age, history and priors."""
+    weighted: State
+    """The one layer that the policy chose from: see `LearnedState.weighted_state`."""
     totals: Floats
-    """(K, 4), of all that is in `view`. See `policies.core.totals`."""
+    """The (K, 4) totals of all that is in `weighted`. See `policies.core.totals`."""
 
 
 @dataclass(frozen=True)
 class Migration:
+    """What a policy starts from after a change of definition."""
+
     state: State
     """A table that is left out starts at zero."""
     from_totals: bool = False
     """The policy starts from the arms' totals, which also take the feedback of earlier decisions.
-    `state` is then one run, of what the totals do not tell."""
+    `state` is then one layer, and holds only what the totals lack."""
     notes: float = 1.0
     """A factor on the notes of earlier decisions; 0 if they mean nothing now."""
     absorbed: tuple[str, ...] = ()
     """Earlier tables that live on under other names."""
     lost: tuple[str, ...] = ()
-    """Sentences for the experiment's owner."""
+    """Sentences that tell the experiment's owner what is lost."""
 
 
 class Policy(BaseModel, ABC):
@@ -74,14 +76,14 @@ class Policy(BaseModel, ABC):
 
     name: ClassVar[str]
     needs_full_feedback: ClassVar[bool] = False
-    """It refuses a lone reward, and silence teaches it nothing."""
+    """It refuses a lone reward, and learns nothing from an unanswered decision."""
     needs_binary_rewards: ClassVar[bool] = False
     """It refuses a reward that is not at one end of the range."""
     uses_context: ClassVar[bool] = False
     separable: ClassVar[bool] = True
     """An observation adds only to its own arm's rows, whatever the eligible arms and prices."""
     learns_from_open_windows: ClassVar[bool] = True
-    """If not, silence reaches its state only once the window has closed."""
+    """If not, an unanswered decision reaches its state only once its window has closed."""
     tolerates_lag: ClassVar[bool] = False
     """Its choice is a posterior draw, which a few missing observations among many barely move."""
     choosing_parameters: ClassVar[frozenset[str]] = frozenset()
@@ -95,8 +97,8 @@ class Policy(BaseModel, ABC):
     def learn(self, problem: Problem, state: State, seen: Observations) -> None:
         """Add observations to the state, in place.
 
-        What a row adds is proportional to its weight and depends on no summed table. That is
-        what lets runs be added up, and a silent decision be taken back when its reward arrives.
+        What a row adds is proportional to its weight and depends on no summed table. So layers
+        can be added up, and a default reward can be subtracted when the real one arrives.
         """
 
     @abstractmethod
@@ -108,7 +110,7 @@ class Policy(BaseModel, ABC):
     def learn_full(
         self, problem: Problem, state: State, seen: Observations, rewards: Floats
     ) -> None:
-        """Add full feedback: (n, K) rewards, NaN where not eligible. It is never taken back.
+        """Add full feedback: (n, K) rewards, NaN where not eligible. It is never subtracted.
 
         `seen` describes the arms that were played.
         """
@@ -121,7 +123,7 @@ class Policy(BaseModel, ABC):
         """
         self.learn(problem, state, seen)
 
-    def observe_contexts(self, problem: Problem, state: State, query: Query) -> None:
+    def observe_contexts(self, problem: Problem, state: State, contexts: Contexts) -> None:
         """See the contexts of decisions, in order and before `learn` does.
 
         It may write the tables that are not summed, such as a vocabulary. The result must not
@@ -129,45 +131,45 @@ class Policy(BaseModel, ABC):
         """
 
     def served(self, problem: Problem, state: State, layer: Ints, arm: Ints, note: Floats) -> None:
-        """Count decisions as they are made, before any outcome. It is never taken back."""
+        """Count decisions as they are made, before any outcome. It is never subtracted."""
 
     def forget(self, problem: Problem, state: State, decisions: int) -> None:
         """Age the state by this many decisions, for a policy with forgetting rates of its own."""
 
     def beliefs(self, problem: Problem, state: State) -> dict[str, float | None]:
-        """A few named figures that explain run 0 of the state, for the stats."""
+        """A few named figures that explain layer 0 of the state, for the stats."""
         return {}
 
     def over_contexts(
         self, problem: Problem, state: State, progress: Progress
     ) -> tuple[Floats, Floats] | None:
-        """For the stats, from run 0: each arm's mean if it were served in every context, and how
-        many observations that is worth. None if the policy has no model of the context."""
+        """For the stats, from layer 0: each arm's mean if it were served in every context, and the
+        effective sample size of that. None if the policy has no model of the context."""
         return None
 
     def transform(self, problem: Problem, state: State, change: RewardTransform) -> State | None:
-        """The state as `learn` would have made it after that change; None if it cannot be told."""
+        """The state that `learn` would have made of the changed rewards; None if it is unknown."""
         return None
 
-    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
+    def migrate(self, problem: Problem, previous: Previous) -> Migration | None:
         """This policy's state after a change of definition; None to start from the arms' totals.
 
-        Feedback for earlier decisions goes on to reach the state, so what `learn` would take back
-        must be there. It may keep arrays of `earlier`, but must not change them.
+        Feedback for earlier decisions still reaches the state, so their default rewards must be in
+        it. It may keep arrays of `previous`, but must not change them.
         """
         free = {*self.choosing_parameters, "half_life"}
         alike = (
-            type(earlier.policy) is type(self)
-            and earlier.policy.model_dump(exclude=free) == self.model_dump(exclude=free)
-            and earlier.policy.tables(earlier.problem) == self.tables(problem)
+            type(previous.policy) is type(self)
+            and previous.policy.model_dump(exclude=free) == self.model_dump(exclude=free)
+            and previous.policy.tables(previous.problem) == self.tables(problem)
         )
-        return self.in_new_range(problem, earlier, earlier.state) if alike else None
+        return self.in_new_range(problem, previous, previous.state) if alike else None
 
-    def in_new_range(self, problem: Problem, earlier: Previous, state: State) -> Migration | None:
-        """For `migrate`: from tables that are this policy's, but in the earlier range."""
-        change = RewardTransform.between(earlier.problem, problem)
-        restated = state if change == RewardTransform() else self.transform(problem, state, change)
-        return None if restated is None else Migration(restated)
+    def in_new_range(self, problem: Problem, previous: Previous, state: State) -> Migration | None:
+        """A migration from tables that are this policy's, but are still in the previous range."""
+        change = RewardTransform.between(previous.problem, problem)
+        moved = state if change == RewardTransform() else self.transform(problem, state, change)
+        return None if moved is None else Migration(moved)
 
     def loss_warnings(self, problem: Problem) -> dict[str, str]:
         """For each table that knows more than the arms' totals, a sentence that says it is lost."""
@@ -193,7 +195,6 @@ def of_every_arm(seen: Observations, rewards: Floats) -> Observations:
 class ForgettingPolicy(Policy):
     """A policy that takes `half_life`. The `Learner` does the decaying."""
 
-    half_life: Annotated[
-        HalfLife | None,
-        Field(description="Halve old evidence every so many decisions, or a duration such as '6h'"),
-    ] = None
+    half_life: HalfLife | None = Field(
+        None, description="Halve old evidence every so many decisions, or a duration such as '6h'"
+    )

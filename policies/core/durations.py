@@ -27,8 +27,7 @@ def _half_life(value: object) -> float | str:
             value = float(match[1])
         elif seconds_in(value) > 0:
             return match[1] + match[2].lower()
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if is_number and isinstance(value, int | float) and 1 <= value <= _LONGEST_HALF_LIFE:
+    if isinstance(value, int | float) and value is not True and 1 <= value <= _LONGEST_HALF_LIFE:
         return float(value)
     raise ValueError("should be a number of decisions (1 or more), or a duration such as '6h'")
 

@@ -1,11 +1,11 @@
 """What a policy is told: the problem, its observations and the queries it must answer.
 
-Shapes use K for arms, n for observations or query rows and R for runs. A run is an independent
-copy of the state. The simulator keeps one for each repetition; the service keeps one for settled
-observations and one for each bucket of decisions that still await feedback.
+Shapes use K for arms, n for rows of observations or queries, and L for layers. A layer is one
+independent copy of a policy's sums, along the first axis of every table. The simulator has a layer
+for each run. The service has several for one experiment: see `policies.learning.layers`.
 """
 
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -37,10 +37,11 @@ class Resolution(NamedTuple):
     """How many columns context features get: see `policies.features.layout`."""
 
     knots: int
-    """Of each number."""
+    """The columns of each number."""
     words: int
-    """Of each category that takes any text."""
+    """The columns of each category that takes any text."""
     budget: int
+    """The columns that all numbers share. Pairs of categories may take half as many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +102,7 @@ class Problem:
 
     @property
     def origin(self) -> float:
-        """Rescaled, what an arm earns where nobody looks: 0 if that is in range, else the worst.
-
-        A slot multiplies a reward's distance from it.
-        """
+        """The rescaled reward of an arm that nobody sees: 0 if that is in range, else the worst."""
         return self.worst / (self.worst - self.best) if self.worst < 0 <= self.best else 0.0
 
     @property
@@ -122,11 +120,11 @@ class Problem:
         return offset[arm] + slope[arm] * reward
 
     def neutral_contexts(self, rows: int) -> Contexts | None:
+        """Contexts in which every feature is missing."""
         if not self.has_context:
             return None
-        return Contexts(
-            np.full((rows, self.numbers), np.nan), np.full((rows, len(self.categories)), MISSING)
-        )
+        numbers = np.full((rows, self.numbers), np.nan)
+        return Contexts(numbers, np.full((rows, len(self.categories)), MISSING))
 
 
 @dataclass(frozen=True)
@@ -141,9 +139,9 @@ class Observations:
     square: Floats
     """The mean squared reward. It equals `reward` whenever the rewards were all 0 or 1."""
     weight: Floats
-    """How many observations the row stands for. A negative weight takes one back."""
+    """How many observations the row stands for. A negative weight subtracts them."""
     probability: Floats
-    """Of the arm, when it was drawn."""
+    """The probability that the arm had when it was drawn."""
     note: Floats
     """What `Strategy.notes` recorded with the decision, kept to single precision."""
     age: Floats
@@ -155,7 +153,7 @@ class Observations:
 
     @classmethod
     def of(cls, arm: Ints, reward: Floats, **given: Any) -> Self:
-        """Single, fresh observations in run 0, except for the fields that are given."""
+        """Single, fresh observations in layer 0, except for the fields that are given."""
         zeros, ones = np.zeros(len(arm)), np.ones(len(arm))
         usual: dict[str, Any] = {
             "layer": np.zeros(len(arm), dtype=np.int64),
@@ -168,7 +166,7 @@ class Observations:
         return cls(arm=arm, reward=reward, **(usual | given))
 
     def exposed(self, exposure: Floats, origin: Floats | float) -> Self:
-        """Made in slots of this exposure, they count as fewer observations in the top one."""
+        """These observations from lower slots, as the equivalent ones from the top slot."""
         return replace(
             self,
             weight=self.weight * exposure,
@@ -177,15 +175,10 @@ class Observations:
         )
 
     def take(self, rows: Ints | Bools | slice) -> Self:
-        per_row = self.eligible is not None and len(self.eligible) == len(self.arm)
-        return replace(
-            self,
-            **{name: getattr(self, name)[rows] for name in _COLUMNS},
-            eligible=self.eligible[rows]
-            if self.eligible is not None and per_row
-            else self.eligible,
-            contexts=self.contexts.take(rows) if self.contexts else None,
-        )
+        taken = {name: getattr(self, name)[rows] for name in _COLUMNS}
+        if self.eligible is not None and len(self.eligible) == len(self.arm):
+            taken["eligible"] = self.eligible[rows]
+        return replace(self, **taken, contexts=self.contexts and self.contexts.take(rows))
 
 
 _COLUMNS = ("layer", "arm", "reward", "square", "weight", "probability", "note", "age")
@@ -196,18 +189,18 @@ class Progress:
     """How far the experiment has come."""
 
     decisions: int
-    """t: the decisions made since this policy took over, in each run."""
+    """t: the decisions made since this policy took over, in each layer."""
     pending: Floats
-    """(R, K): the weight of decisions that were served but are not in the state yet."""
+    """(L, K): the weight of decisions that were served but are not in the state yet."""
 
 
 @dataclass(frozen=True)
 class Query:
-    """Rows to choose for. With R = 1 all rows share the state; otherwise row i asks run i."""
+    """Rows to choose for. With one layer all rows share it; otherwise row i uses layer i."""
 
     eligible: Bools
     """(n, K), or (1, K) for all rows alike. Each row has at least one eligible arm."""
     turns: int = 1
-    """How many decisions each run makes from this answer before it learns again."""
-    contexts: Contexts | None = field(default=None)
-    """(n rows) Present whenever the problem has context."""
+    """How many decisions will be drawn from each layer's answer before it learns again."""
+    contexts: Contexts | None = None
+    """Present whenever the problem has context."""

@@ -11,7 +11,7 @@ from policies.core.shares import normalized
 
 @dataclass(frozen=True)
 class Mixing:
-    """The traffic that an experiment keeps from its policy."""
+    """The shares of traffic that the policy does not decide: exploration and the holdout."""
 
     explore: float = 0.0
     holdout: float = 0.0
@@ -20,7 +20,7 @@ class Mixing:
 
 @dataclass(frozen=True)
 class Draws:
-    """Each array is (rows, m): m repeats of a row, or its m slots."""
+    """The arms drawn. Each array is (rows, m), for m repeats of a row or for its m slots."""
 
     arm: Ints
     """-1 in a slot for which no eligible arm was left."""
@@ -65,7 +65,7 @@ def draw_slates(
     """Draw up to `slots` distinct arms for each row. A slate is held out whole, or not at all."""
     each_row = np.arange(rows)
     held_out = rng.random((rows, 1)) < mixing.holdout
-    # The slots above are evidence of whether the slate is held out, and so is this probability.
+    # The chance that a slate is held out, given the arms in the slots filled so far.
     holdout: Floats | float = mixing.holdout
     filled = np.minimum(np.broadcast_to(query.eligible.sum(axis=1), rows), slots)
     columns: list[Draws] = []

@@ -50,10 +50,10 @@ def independent_win_shares(draws: Floats, eligible: Bools) -> Floats:
     return normalized(np.bincount(cells.ravel(), chance.ravel(), rows * arms).reshape(rows, arms))
 
 
-def top_shares(scores: Floats, eligible: Bools) -> Floats:
+def top_shares(scores: Floats, eligible: Bools, tie: float = _TIE) -> Floats:
     """An even split among the eligible arms that tie for the top score."""
     scores = np.where(eligible, scores, -np.inf)
-    return normalized(scores >= scores.max(axis=1, keepdims=True) - _TIE)
+    return normalized(scores >= scores.max(axis=1, keepdims=True) - tie)
 
 
 def normalized(weights: Floats | Ints | Bools) -> Floats:
@@ -62,15 +62,14 @@ def normalized(weights: Floats | Ints | Bools) -> Floats:
 
 
 def with_few_newcomers(shares: Floats, newness: Floats, value: Floats, eligible: Bools) -> Floats:
-    """What little-known arms would get beyond their limit goes to the best eligible value.
+    """Limit the traffic of little-known arms, and give the rest to the best eligible value.
 
     `newness` is from 0 to 1. Arms count as new only as far as they are newer than that best one.
     """
     newcomers = np.vecdot(shares, newness)[:, None]
     if newcomers.max() <= _NEWCOMERS:
         return shares
-    value = np.where(eligible, value, -np.inf)
-    best = normalized(value == value.max(axis=1, keepdims=True))
+    best = top_shares(value, eligible, tie=0.0)
     newcomers -= np.vecdot(best, newness)[:, None]
     kept = _NEWCOMERS / np.maximum(newcomers, _NEWCOMERS)
     limited: Floats = kept * shares + (1 - kept) * best

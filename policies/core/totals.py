@@ -1,23 +1,21 @@
-"""Each arm's count, sum and sum of squares in the caller's units, kept whatever the policy.
+"""Each arm's count, sum, sum of squares and summed exposure, kept whatever the policy.
 
-They are an (R, K, 4) table. They answer the stats, and give a new policy its start.
+They are an (L, K, 4) table in the caller's units. The stats and a new policy start from them.
 """
 
 import numpy as np
 
-from policies.core.moments import NO_WEIGHT
+from policies.core.moments import NO_WEIGHT, add_columns
 from policies.core.problem import Floats, Ints, Observations, Problem
 
 COUNT, SUM, SQUARES, EXPOSURE = range(4)
 
 
 def add_totals(
-    table: Floats, run: Ints, arm: Ints, weight: Floats, reward: Floats, exposure: Floats | float
+    table: Floats, layer: Ints, arm: Ints, weight: Floats, reward: Floats, exposure: Floats
 ) -> None:
-    cells = (run * table.shape[1] + arm) * 4
-    flat, weighted = table.reshape(-1), weight * reward
-    for column, amount in enumerate((weight, weighted, weighted * reward, weight * exposure)):
-        np.add.at(flat, cells + column, amount)
+    total = weight * reward
+    add_columns(table, layer, arm, weight, total, total * reward, weight * exposure)
 
 
 def as_observations(problem: Problem, totals: Floats, arm: Ints | None = None) -> Observations:

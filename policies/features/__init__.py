@@ -1,1 +1,1 @@
-"""Turns numbers and categories into the columns that a linear model sums."""
+"""Encodes numbers and categories as columns for a linear model."""

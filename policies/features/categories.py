@@ -10,7 +10,7 @@ from policies.core.problem import MISSING, Floats, Ints
 
 
 def shared_of(columns: int) -> int:
-    """The last sixth is shared by hash."""
+    """How many of a category's columns are shared by hash: the last sixth."""
     return max(columns // 6, 1)
 
 
@@ -29,7 +29,7 @@ def encode(hashes: Ints, words: Floats) -> Ints:
     return np.where(hashes == MISSING, MISSING, columns)
 
 
-def notice(hashes: Ints, words: Floats) -> None:
+def observe(hashes: Ints, words: Floats) -> None:
     """Give the free places to new values, in order of arrival."""
     new = (encode(hashes, words) == MISSING) & (hashes != MISSING)
     for text in np.flatnonzero(new.any(axis=0)):

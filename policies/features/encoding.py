@@ -1,14 +1,14 @@
-"""From raw contexts to the columns that the state sums."""
+"""The encoder: from raw contexts to columns. Its state is the tables of `ColumnLayout.tables`."""
 
 import numpy as np
 
 from policies.core.base import State
 from policies.core.problem import MISSING, Contexts, Floats, Ints
-from policies.features import categories, knots, products
-from policies.features.layout import Layout
+from policies.features import categories, knots
+from policies.features.layout import ColumnLayout
 
 
-def encode(layout: Layout, state: State, contexts: Contexts | None, rows: int = 1) -> Floats:
+def encode(layout: ColumnLayout, state: State, contexts: Contexts | None, rows: int = 1) -> Floats:
     """(n, layout.width) columns in [0, 1]. Without contexts, `rows` rows of the constant alone."""
     if contexts is None:
         return np.ones((rows, 1))
@@ -25,7 +25,7 @@ def encode(layout: Layout, state: State, contexts: Contexts | None, rows: int = 
     return columns
 
 
-def _cells(layout: Layout, state: State, codes: Ints) -> Ints:
+def _cells(layout: ColumnLayout, state: State, codes: Ints) -> Ints:
     """Which of its columns each category and pair sets, or MISSING."""
     if layout.texts:
         codes = codes.copy()
@@ -38,13 +38,34 @@ def _cells(layout: Layout, state: State, codes: Ints) -> Ints:
     return np.hstack([codes, crossed])
 
 
-def notice(layout: Layout, state: State, contexts: Contexts, sums: list[Floats]) -> None:
-    """Find columns for new values, and carry these tables of products over to them."""
+def observe(layout: ColumnLayout, state: State, contexts: Contexts) -> list[tuple[slice, Floats]]:
+    """Find columns for new values. Returns each block of columns that has changed its meaning,
+    with the matrix that turns its old columns into the new ones."""
     if layout.texts:
-        categories.notice(contexts.categories[:, layout.texts], state["words"])
-    if layout.numbers:
-        for number, change in knots.notice(contexts.numbers, state["knots"], state["knot_traffic"]):
-            start = layout.number_columns.start + number * layout.knots
-            block = slice(start, start + layout.knots)
-            for table in sums:
-                products.rebase(table, layout.width, block, change)
+        categories.observe(contexts.categories[:, layout.texts], state["words"])
+    if not layout.numbers:
+        return []
+    moved = knots.observe(contexts.numbers, state["knots"], state["knot_traffic"])
+    return [(layout.columns_of(number), change) for number, change in moved]
+
+
+def coarsened(old: ColumnLayout, new: ColumnLayout, state: State) -> tuple[State, Floats]:
+    """The encoder's tables in a layout with fewer columns, and the matrix from old columns to new.
+
+    Every new column is linear in the old ones, so sums can be carried over exactly.
+    """
+    change = np.zeros((new.width, old.width))
+    change[0, 0] = 1.0
+    kept = {name: np.zeros(table.shape) for name, table in new.tables().items()}
+    for number in range(new.numbers):
+        block = new.columns_of(number), old.columns_of(number)
+        kept["knots"][number], kept["knot_traffic"][number], change[block] = knots.fewer(
+            state["knots"][number], state["knot_traffic"][number], new.knots
+        )
+    for feature, (to, of) in enumerate(zip(new.cell_columns, old.cell_columns, strict=False)):
+        places = np.arange(len(of))
+        if feature in new.texts:
+            text = new.texts.index(feature)
+            kept["words"][text], places = categories.fewer(state["words"][text], len(to))
+        change[to.start + places, of] = 1.0
+    return kept, change

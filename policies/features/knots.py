@@ -38,15 +38,15 @@ def encode(values: Floats, knots: Floats, traffic: Floats) -> Floats:
     return np.minimum(ramps, 1.0, out=ramps)
 
 
-def notice(values: Floats, knots: Floats, traffic: Floats) -> Iterator[tuple[int, Floats]]:
+def observe(values: Floats, knots: Floats, traffic: Floats) -> Iterator[tuple[int, Floats]]:
     """Count (n, numbers) values, moving knots in place.
 
     Yields each number whose knots moved, with the matrix that turns old columns into new ones.
     """
     values = _bounded(values)
-    calm = ~_needs_knot(values, knots, traffic).any(axis=0)
-    _count(np.where(calm, values, np.nan), knots, traffic)
-    for number in np.flatnonzero(~calm).tolist():
+    in_range = ~_needs_knot(values, knots, traffic).any(axis=0)
+    _count(np.where(in_range, values, np.nan), knots, traffic)
+    for number in np.flatnonzero(~in_range).tolist():
         one = slice(number, number + 1)
         before = knots[number, traffic[number] != 0]
         _follow(values[:, one], knots[one], traffic[one])
@@ -54,11 +54,13 @@ def notice(values: Floats, knots: Floats, traffic: Floats) -> Iterator[tuple[int
 
 
 def fewer(knots: Floats, traffic: Floats, room: int) -> tuple[Floats, Floats, Floats]:
-    """One number's knots and traffic in less room, with the matrix as from `notice`."""
+    """One number's knots and traffic in less room, with the matrix as from `observe`."""
     before = knots[traffic != 0]
     places, counts = before, traffic[traffic != 0]
     while len(places) > room:
-        places, counts = _without_outlier(places, counts, room) or _without_idlest(places, counts)
+        places, counts = _without_outlier(places, counts, room) or _without_least_used(
+            places, counts
+        )
     places, counts = (np.pad(each, (0, room - len(each))) for each in (places, counts))
     return places, counts, _change(before, len(knots), places, counts)
 
@@ -103,7 +105,7 @@ def _follow(values: Floats, knots: Floats, traffic: Floats) -> None:
 
 
 def _is_outlier(value: float, knots: Floats, traffic: Floats) -> bool:
-    """A few values say little about the range, so then it takes a far wilder one."""
+    """A few values say little about the range, so an outlier among them must be far wilder."""
     spans = 30 if np.abs(traffic).sum() >= 30 else 1e6
     return bool(abs(value - knots[0]) / spans > knots[-1] - knots[0])
 
@@ -121,20 +123,20 @@ def _add_knot(value: float, knots: Floats, traffic: Floats) -> None:
         value = min(max(value + _HEADROOM * beyond, -_LARGEST), _LARGEST)
     places, counts = np.insert(knots[:used], place, value), np.insert(traffic[:used], place, 1)
     if used == room:
-        places, counts = _without_idlest(places, counts)
+        places, counts = _without_least_used(places, counts)
     knots[: len(places)], traffic[: len(places)] = places, counts
 
 
-def _without_idlest(knots: Floats, traffic: Floats) -> tuple[Floats, Floats]:
+def _without_least_used(knots: Floats, traffic: Floats) -> tuple[Floats, Floats]:
     merged = np.abs(traffic[1:-1]) + np.abs(traffic[2:])
-    idlest = int(merged.argmin()) + 1
-    traffic = np.delete(traffic, idlest)
-    traffic[idlest] = np.copysign(merged[idlest - 1], traffic[idlest])
-    return np.delete(knots, idlest), traffic
+    least_used = int(merged.argmin()) + 1
+    traffic = np.delete(traffic, least_used)
+    traffic[least_used] = np.copysign(merged[least_used - 1], traffic[least_used])
+    return np.delete(knots, least_used), traffic
 
 
 def _without_outlier(knots: Floats, traffic: Floats, room: int) -> tuple[Floats, Floats] | None:
-    """Closes an end before its outlier, if there is one and no knot to spare for it."""
+    """Drop an end knot that is an outlier and close that end. None if there is no such knot."""
     for end, rest in ((-1, slice(-1)), (0, slice(1, None))):
         if room < _ROOM_FOR_OUTLIERS and _is_outlier(knots[end], knots[rest], traffic[rest]):
             counts = traffic[rest].copy()

@@ -7,7 +7,7 @@ import numpy as np
 
 from policies.core.base import ForgettingPolicy, Policy, State, Table
 from policies.core.durations import seconds_in
-from policies.core.problem import Contexts, Floats, Ints, Observations, Problem, Query
+from policies.core.problem import Contexts, Floats, Ints, Observations, Problem
 
 
 def shape_of(table: Table, layers: int, arms: int) -> tuple[int, ...]:
@@ -54,8 +54,7 @@ class Learner:
                     layers *= math.pow(0.5, halvings)
 
     def observe_contexts(self, contexts: Contexts) -> None:
-        everything = np.ones((1, self.problem.arms), dtype=np.bool_)
-        self.policy.observe_contexts(self.problem, self.state, Query(everything, contexts=contexts))
+        self.policy.observe_contexts(self.problem, self.state, contexts)
 
     def learn(
         self,

@@ -19,9 +19,9 @@ _MOST_PAST_SETTINGS = 64
 
 
 def migration_to(
-    policy: Policy, problem: Problem, rows: Ints, old: Learner, view: State, totals: Floats
+    policy: Policy, problem: Problem, rows: Ints, old: Learner, weighted: State, totals: Floats
 ) -> Migration:
-    """`rows`, `view` and `totals` are as in `Previous`, but still have the old arms' rows."""
+    """The last arguments are as in `Previous`, but the arrays still have the old arms' rows."""
 
     def for_new_arms(state: State) -> State:
         return {
@@ -31,7 +31,7 @@ def migration_to(
 
     kept, too_far = None, _too_far(old.problem, problem, totals)
     if not too_far:
-        states = for_new_arms(old.state), for_new_arms(view)
+        states = for_new_arms(old.state), for_new_arms(weighted)
         totals = with_arms(totals[None], rows)[0]
         kept = policy.migrate(problem, Previous(old.policy, old.problem, rows, *states, totals))
     if kept is None:

@@ -11,7 +11,6 @@ Gupta, Chaudhari, Joshi and Yagan, "Multi-armed bandits with correlated arms" (2
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Annotated
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -42,11 +41,11 @@ class _Bounds:
     """The pseudo-rewards as arrays, with one row for each pair of arms that has any."""
 
     levels: Floats
-    """(L,): the rewards that the bounds are conditioned on."""
+    """The rewards that the bounds are conditioned on."""
     given: Ints
     other: Ints
     shortfall: Floats
-    """(pairs, L): how far below the best possible reward the bound lies."""
+    """(pairs, levels): how far below the best possible reward the bound lies."""
 
     @classmethod
     def of(cls, rules: tuple[PseudoReward, ...], problem: Problem) -> "_Bounds":
@@ -72,15 +71,13 @@ class _Bounds:
 
 
 class CorrelatedPolicy(MomentsPolicy):
-    """Narrows the eligible arms for the policy that follows it among a class's bases."""
+    """A mixin that narrows the eligible arms, and lets the next base class choose among them."""
 
-    pseudo_rewards: Annotated[
-        tuple[PseudoReward, ...],
-        Field(
-            description="Bounds on other arms' means, given what one arm paid, in your units",
-            examples=[[{"given": "a", "reward": 0, "bounds": {"b": 0.1}}]],
-        ),
-    ] = ()
+    pseudo_rewards: tuple[PseudoReward, ...] = Field(
+        (),
+        description="Bounds on other arms' means, given what one arm paid, in your units",
+        examples=[[{"given": "a", "reward": 0, "bounds": {"b": 0.1}}]],
+    )
 
     @field_validator("pseudo_rewards")
     @classmethod
@@ -110,9 +107,9 @@ class CorrelatedPolicy(MomentsPolicy):
         levels = state["levels"] + at_origin * (change.weights(count) - count)
         return super().transform(problem, state, change) | {"levels": levels}
 
-    def migrate(self, problem: Problem, earlier: Previous) -> Migration | None:
-        if isinstance(earlier.policy, CorrelatedPolicy) and earlier.policy.levels == self.levels:
-            return self.in_new_range(problem, earlier, earlier.state)
+    def migrate(self, problem: Problem, previous: Previous) -> Migration | None:
+        if isinstance(previous.policy, CorrelatedPolicy) and previous.policy.levels == self.levels:
+            return self.in_new_range(problem, previous, previous.state)
         return None
 
     def loss_warnings(self, problem: Problem) -> dict[str, str]:

@@ -7,8 +7,6 @@ Otherwise choose `auto`.
 Sutton and Barto, "Reinforcement Learning: An Introduction", chapter 2.
 """
 
-from typing import Annotated
-
 import numpy as np
 from pydantic import Field
 
@@ -30,12 +28,9 @@ class EpsilonGreedy(MomentsPolicy, ForgettingPolicy):
     name = "epsilon_greedy"
     choosing_parameters = frozenset({"epsilon"})
 
-    epsilon: Annotated[
-        float,
-        Field(
-            ge=0, le=1, description="The share of traffic that is spread evenly", examples=[0.05]
-        ),
-    ] = 0.1
+    epsilon: float = Field(
+        0.1, ge=0, le=1, description="The share of traffic that is spread evenly", examples=[0.05]
+    )
 
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator

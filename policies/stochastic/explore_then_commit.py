@@ -5,7 +5,7 @@ less. Choose it when traffic must stop moving at a known point. An arm that is a
 commitment is served only where the winner is not eligible.
 
 The observations that count are picked when their decisions are made, and all are awaited:
-clicks arrive before silence does, so the first m answers would be nothing but clicks. The first
+clicks arrive before windows close, so the first m outcomes would be nothing but clicks. The first
 decision for the winner records the commitment, and no later feedback can move it.
 
 Lattimore and Szepesvari, "Bandit Algorithms" (2020), chapter 6.
@@ -13,7 +13,7 @@ Lattimore and Szepesvari, "Bandit Algorithms" (2020), chapter 6.
 
 import math
 from abc import abstractmethod
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator
@@ -57,16 +57,14 @@ class CommittingPolicy(Policy):
     """
 
     learns_from_open_windows = False
-
-    @property
-    def phases(self) -> int:
-        return 1
+    phases: ClassVar[int] = 1
 
     @abstractmethod
     def plan(self, problem: Problem, decisions: int) -> tuple[int, int]:
         """The phase after so many decisions, and its m."""
 
     def tables(self, problem: Problem) -> dict[str, Table]:
+        # "unheard" counts the decisions that were served and have no outcome yet.
         return {"phases": Table((self.phases, 4)), "unheard": Table()}
 
     def served(self, problem: Problem, state: State, layer: Ints, arm: Ints, note: Floats) -> None:
@@ -85,7 +83,7 @@ class CommittingPolicy(Policy):
     ) -> None:
         unheard = state["unheard"].copy()
         super().learn_full(problem, state, seen, rewards)
-        # However many arms it speaks of, it answers one decision.
+        # However many arms it has rewards for, it answers one decision.
         np.subtract.at(unheard, (seen.layer, seen.arm), seen.weight)
         state["unheard"][:] = unheard
 
@@ -109,7 +107,7 @@ class CommittingPolicy(Policy):
         picked, count, total, committed = np.moveaxis(state["phases"][:, :, phase].copy(), 2, 0)
         # Where decisions can end with no observation, waiting for the picked ones might never end.
         lossy = state["unheard"] - progress.pending > _HALF
-        # An earlier policy's history lacks its silence for as long as its decisions are pending.
+        # An earlier policy's totals lack the default rewards of its pending decisions.
         inherited = progress.pending - state["unheard"] > _HALF
         ready = ~inherited & (count > np.where(lossy, m, np.maximum(picked, m)) - _HALF)
         scores = problem.value(means_of(count, total)) + _JITTER * rng.random(count.shape)
@@ -133,10 +131,10 @@ class CommittingPolicy(Policy):
 
         def notes(query: Query, drawn: Ints) -> Floats:
             finished = done(query.eligible)
-            run = np.arange(len(drawn))[:, None] % len(count)
-            place = places((run * problem.arms + drawn).ravel()).reshape(drawn.shape)
-            explores = lossy[run, drawn] | (picked[run, drawn] + place < m - _HALF)
-            return (phase + 1.0) * np.where(finished, -1.0 * favourite[run, drawn], explores)
+            layer = np.arange(len(drawn))[:, None] % len(count)
+            place = places((layer * problem.arms + drawn).ravel()).reshape(drawn.shape)
+            explores = lossy[layer, drawn] | (picked[layer, drawn] + place < m - _HALF)
+            return (phase + 1.0) * np.where(finished, -1.0 * favourite[layer, drawn], explores)
 
         return Strategy(probabilities, notes)
 
@@ -166,16 +164,14 @@ class Etc(CommittingPolicy):
 
     horizon: Horizon = None
     gap: Gap = None
-    m: Annotated[
-        int | None,
-        Field(
-            ge=1,
-            le=10**12,
-            description="Observations of each arm; worked out from `horizon` if left out",
-            examples=[20],
-            validate_default=True,
-        ),
-    ] = None
+    m: int | None = Field(
+        None,
+        ge=1,
+        le=10**12,
+        description="Observations of each arm; worked out from `horizon` if left out",
+        examples=[20],
+        validate_default=True,
+    )
 
     @field_validator("m")
     @classmethod

@@ -11,9 +11,6 @@ is about the trick in general: phases that double keep a bound of order sqrt(T),
 from policies.core.problem import Problem
 from policies.stochastic.explore_then_commit import CommittingPolicy, Gap, observations_for
 
-_PHASES = 36
-"""The last one begins after 68 billion decisions, and does not end."""
-
 
 class EtcDoubling(CommittingPolicy):
     """Explore-then-commit, restarted in phases that double in length.
@@ -24,13 +21,11 @@ class EtcDoubling(CommittingPolicy):
     """
 
     name = "etc_doubling"
+    phases = 36
+    """The last one begins after 68 billion decisions, and does not end."""
 
     gap: Gap = None
 
-    @property
-    def phases(self) -> int:
-        return _PHASES
-
     def plan(self, problem: Problem, decisions: int) -> tuple[int, int]:
-        number = min((decisions + 2).bit_length() - 1, _PHASES)
+        number = min((decisions + 2).bit_length() - 1, self.phases)
         return number - 1, observations_for(2**number, problem.arms, self.gap)

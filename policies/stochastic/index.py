@@ -1,7 +1,7 @@
 """Policies that play the arm with the highest index, answering for many turns at once.
 
-Until feedback comes, each turn lowers only the index of the arm that it pulls. So a burst fills
-the arms like water, down to one level, and that level can be found without playing the turns.
+Until feedback comes, each turn lowers only the index of the arm that it pulls. So a burst lowers
+the highest indices to one common level, which bisection finds without playing the turns.
 """
 
 from abc import abstractmethod
@@ -70,9 +70,11 @@ def untried_first(pulls: Floats, query: Query, then: Callable[[Floats, Floats], 
 
 
 class IndexPolicy(MomentsPolicy, ForgettingPolicy):
+    """Tries each arm once, then plays the highest index. Pending decisions count as pulls."""
+
     @abstractmethod
     def index(self, problem: Problem, means: Floats, rounds: Floats) -> Index:
-        """From the (R, K) mean rewards and the (R, 1) value of t, which is at least 2."""
+        """From the (L, K) mean rewards and the (L, 1) value of t, which is at least 2."""
 
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator

@@ -29,10 +29,8 @@ class KlUcb(IndexPolicy):
     def index(self, problem: Problem, means: Floats, rounds: Floats) -> Index:
         # On an arm that sells at a loss, the hopeful case is that it does not sell.
         slope = problem.slopes
-        floor, reach = (
-            problem.value(np.where(slope < 0, 1.0, 0.0)),
-            np.maximum(np.abs(slope), _EDGE),
-        )
+        floor = problem.value(np.where(slope < 0, 1.0, 0.0))
+        reach = np.maximum(np.abs(slope), _EDGE)
         rates = np.where(slope < 0, 1 - means, means).clip(_EDGE, 1 - _EDGE)
         confidence = np.log(rounds)
         entropy = _cross_entropy(rates, rates)

@@ -22,7 +22,7 @@ from policies.core.shares import CONTENDERS_PER_DRAW, independent_win_shares
 
 _MOST_DRAWS = 64
 _CHEAP_CELLS = 2**12
-"""So many draws, over all arms, are worth taking for one decision, to refine its probability."""
+"""Even a single decision takes this many draws over all arms, to refine its probability."""
 _MOST_CELLS = 2**17
 """About the most that one query may draw, or sort over all its rows."""
 
@@ -41,24 +41,20 @@ class Thompson(MomentsPolicy, ForgettingPolicy):
     tolerates_lag = True
     choosing_parameters = frozenset({"model", "alpha", "beta", "prior_count"})
 
-    model: Annotated[
-        Literal["auto", "beta", "gaussian"],
-        Field(
-            description="auto is beta while every reward has been at an end of the range",
-            examples=["gaussian"],
-        ),
-    ] = "auto"
-    alpha: Annotated[_PriorCount, Field(description="The beta model's prior successes")] = 1.0
-    beta: Annotated[_PriorCount, Field(description="The beta model's prior failures")] = 1.0
-    prior_count: Annotated[
-        float,
-        Field(
-            ge=1,
-            le=1e12,
-            description="The gaussian model's prior: so many observations like those of all arms",
-            examples=[10],
-        ),
-    ] = 2.0
+    model: Literal["auto", "beta", "gaussian"] = Field(
+        "auto",
+        description="auto is beta while every reward has been at an end of the range",
+        examples=["gaussian"],
+    )
+    alpha: _PriorCount = Field(1.0, description="The beta model's prior successes")
+    beta: _PriorCount = Field(1.0, description="The beta model's prior failures")
+    prior_count: float = Field(
+        2.0,
+        ge=1,
+        le=1e12,
+        description="The gaussian model's prior: so many observations like those of all arms",
+        examples=[10],
+    )
 
     def strategy(
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
@@ -118,11 +114,11 @@ class Thompson(MomentsPolicy, ForgettingPolicy):
         return mean, np.sqrt(spread / weight), weight
 
 
-def _samples(runs: int, query: Query) -> int:
+def _samples(layers: int, query: Query) -> int:
     """Draws of each arm: a power of two, so that few sets of them are ever made."""
     rows, arms = query.eligible.shape
-    wanted = max(query.turns, _CHEAP_CELLS // arms if runs == 1 else 1)
-    for_each_row = _MOST_CELLS * runs / max(rows, runs)
+    wanted = max(query.turns, _CHEAP_CELLS // arms if layers == 1 else 1)
+    for_each_row = _MOST_CELLS * layers / max(rows, layers)
     sortable = max(for_each_row / arms, math.sqrt(for_each_row / CONTENDERS_PER_DRAW))
     samples = min(wanted, _MOST_DRAWS, _MOST_CELLS / arms, sortable)
     return 1 << int(math.log2(max(samples, 1)))

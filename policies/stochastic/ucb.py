@@ -10,7 +10,6 @@ with `delta`, Lattimore and Szepesvari, "Bandit Algorithms" (2020), chapter 7.
 """
 
 import math
-from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -30,14 +29,12 @@ class Ucb(IndexPolicy):
     name = "ucb"
     choosing_parameters = frozenset({"delta", "sigma"})
 
-    delta: Annotated[
-        float | None,
-        Field(gt=0, lt=1, description="Use ln(1/delta) in place of ln t", examples=[1e-6]),
-    ] = None
-    sigma: Annotated[
-        float,
-        Field(ge=0, le=1e6, description="Scales the bonus; the range counts as 1", examples=[0.5]),
-    ] = 1.0
+    delta: float | None = Field(
+        None, gt=0, lt=1, description="Use ln(1/delta) in place of ln t", examples=[1e-6]
+    )
+    sigma: float = Field(
+        1.0, ge=0, le=1e6, description="Scales the bonus; the range counts as 1", examples=[0.5]
+    )
 
     def index(self, problem: Problem, means: Floats, rounds: Floats) -> Index:
         confidence = np.log(rounds) if self.delta is None else -math.log(self.delta)

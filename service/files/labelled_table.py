@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from policies.core.problem import MISSING, Contexts, Problem
-from policies.features.layout import Layout
+from policies.features.layout import ColumnLayout
 from policies.simulation.worlds.tables import Labelled
 from service.files.tables import FileError, Row, TableReader, column_key
 from service.files.total_row import refuse_totals
@@ -50,7 +50,7 @@ def read_labelled(
     problem = Problem(
         len(names), numbers=len(numbers), categories=tuple(listed), names=tuple(names.tolist())
     )
-    if problem.arms * Layout.of(problem).width ** 2 > _MOST_SUMS:
+    if problem.arms * ColumnLayout.of(problem).width ** 2 > _MOST_SUMS:
         cause = f"{len(names):,} labels and {len(features):,} columns of context are too many"
         raise table.error(f"{cause}; check --label, or --ignore some columns")
     contexts = Contexts(

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from policies.core.problem import Resolution
 from policies.core.totals import COUNT
-from policies.features.layout import Layout, coarser
+from policies.features.layout import ColumnLayout, coarser
 from service.domain import limits
 from service.domain.definition import Definition
 from service.domain.errors import LimitExceeded
@@ -57,13 +57,14 @@ def _next_version(state: State, definition: Definition, now: int) -> Experiment:
             copies = len(state.learned.totals)
             if copies * experiment.state_bytes <= _MOST_BYTES_WITH_BUCKETS:
                 return experiment
-            if Layout.of(experiment.problem).width <= Layout.usual(experiment.problem).width:
+            problem = experiment.problem
+            if ColumnLayout.of(problem).width <= ColumnLayout.usual(problem).width:
                 return experiment
     return within_limits(resolutions[-1])
 
 
 def _resolutions(old: Experiment) -> Iterator[Resolution | None]:
-    yield (resolution := Layout.of(old.problem).resolution)
+    yield (resolution := ColumnLayout.of(old.problem).resolution)
     yield from coarser(resolution, old.problem)
 
 

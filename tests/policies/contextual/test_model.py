@@ -5,10 +5,9 @@ import pytest
 
 from policies.auto import Auto
 from policies.contextual import model
-from policies.contextual.basis import arm_traits
-from policies.contextual.fit import Fit, Forecast
 from policies.contextual.lints import LinTS
 from policies.contextual.linucb import LinUCB
+from policies.contextual.regression import Forecast, Regression
 from policies.contextual.relevance import learned_posterior
 from policies.core.problem import (
     MISSING,
@@ -19,8 +18,8 @@ from policies.core.problem import (
     Query,
 )
 from policies.core.sampler import draw_slates
-from policies.features import encoding, products
-from policies.features.layout import Layout
+from policies.features import encoding
+from policies.features.layout import ColumnLayout
 from policies.learning.learner import Learner
 from policies.simulation.players import Offer, PolicyPlayer
 
@@ -59,13 +58,11 @@ def shares_of(learner, contexts=None, turns=1, pending=0.0):
 
 
 def fit_of(learner):
-    problem, state = learner.problem, learner.state
-    sums = products.unpack(state["products"][0], Layout.of(problem).width)
-    return Fit(problem, state, progress_of(learner), arm_traits(problem), 0, sums)
+    return Regression.of(learner.problem, learner.state, progress_of(learner))
 
 
 def columns_of(learner, contexts):
-    return encoding.encode(Layout.of(learner.problem), learner.state, contexts)
+    return encoding.encode(ColumnLayout.of(learner.problem), learner.state, contexts)
 
 
 @pytest.mark.parametrize(
@@ -97,17 +94,17 @@ def test_the_fit_is_a_batch_ridge_solve(arms, features, most_shared, rng, monkey
     np.testing.assert_allclose(drawn.var(axis=1), variance[:20], rtol=0.1)
 
 
-def test_loosening_an_arm_is_a_refit_with_a_wider_prior_on_its_constant(rng):
+def test_widening_the_prior_on_an_arms_constant_equals_a_refit(rng):
     arm, contexts = rng.integers(3, size=60), numbers(rng.normal(size=(60, 1)))
     fit = fit_of(taught(LinUCB(), Problem(3, numbers=1), arm, rng.random(60), contexts))
 
     def posterior(constant):
         own = np.append(constant, np.full(len(fit.basis.group) - 1, 0.1))
-        arms = model.ArmFits(fit.evidence, fit.traits, own, np.array([0.5, 1, 2]))
-        return model.Posterior(arms, np.zeros((1, len(own))))
+        arms = model.ArmFits(fit.stats, fit.traits, own, np.array([0.5, 1, 2]))
+        return model.JointPosterior(arms, np.zeros((1, len(own))))
 
     narrow, wide = posterior(0.01), posterior(0.31)
-    shift, spread = narrow.loosened(0.3)
+    shift, spread = narrow.with_wider_constant(0.3)
     np.testing.assert_allclose(narrow.mean + shift, wide.mean, atol=1e-12)
     added = spread[:, :, None] * spread[:, None]
     np.testing.assert_allclose(narrow.covariance + added, wide.covariance, atol=1e-12)

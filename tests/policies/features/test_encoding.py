@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from policies.auto import Auto
 from policies.core.problem import MISSING, Contexts, Observations, Problem
 from policies.features import encoding
-from policies.features.layout import Layout
+from policies.features.layout import ColumnLayout
 from policies.learning.learner import Learner
 
 NUMBERS = st.one_of(
@@ -38,7 +38,7 @@ def columns_of(learner, numbers=(), codes=()):
         np.reshape(numbers, (rows, -1)).astype(float), np.reshape(codes, (rows, -1)).astype(int)
     )
     learner.observe_contexts(contexts)
-    return encoding.encode(Layout.of(learner.problem), learner.state, contexts)[:, 1:]
+    return encoding.encode(ColumnLayout.of(learner.problem), learner.state, contexts)[:, 1:]
 
 
 @pytest.mark.parametrize("numbers", [2, 25, 50], ids=["7_knots", "3_knots", "2_knots"])

@@ -13,7 +13,7 @@ from policies.contextual.lints import LinTS
 from policies.contextual.linucb import LinUCB
 from policies.core.base import ForgettingPolicy
 from policies.core.problem import Contexts, Problem, Progress
-from policies.features.layout import Layout, coarser
+from policies.features.layout import ColumnLayout, coarser
 from policies.learning.learned_state import LearnedState
 from policies.stochastic.explore_then_commit import CommittingPolicy, Etc
 from policies.stochastic.thompson import Thompson
@@ -176,7 +176,7 @@ def test_arms_that_come_and_go_leave_the_sums_of_the_others(policy):
     problem = for_policy(policy, PLAIN)
     serving, pending = with_pending(policy, problem)
     unchanged, _ = with_pending(policy, problem)
-    more = replace(problem, arms=20, resolution=Layout.of(problem).resolution)
+    more = replace(problem, arms=20, resolution=ColumnLayout.of(problem).resolution)
     assert serving.redefine(problem=more, rows=np.array([*range(4), *[-1] * 16])) == ()
     assert serving.redefine(problem=problem, rows=np.arange(4)) == ()
     for each in (serving, unchanged):
@@ -289,7 +289,7 @@ def test_silence_is_taken_back_whole_after_columns_have_been_merged(seed, number
         codes = rng.integers(-1, [2, *[70] * texts, 3], (rows, texts + 2))
         return serving.choose(rows, 1, Contexts(values, codes))
 
-    made, resolution = [choose()], Layout.of(problem).resolution
+    made, resolution = [choose()], ColumnLayout.of(problem).resolution
     while resolution := next(coarser(resolution, problem), None):
         lost = serving.redefine(problem=replace(problem, resolution=resolution))
         assert all("room" in sentence for sentence in lost)

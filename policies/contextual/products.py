@@ -1,9 +1,13 @@
-"""Sums of outer products of (columns, reward), each kept as a packed triangle."""
+"""The state of a linear policy: sums of outer products of (columns, reward).
+
+There is one for each layer and arm, kept as a packed triangle.
+"""
 
 from functools import lru_cache
 
 import numpy as np
 
+from policies.core.base import Table
 from policies.core.problem import Floats, Ints, Observations
 from policies.core.reward_transform import RewardTransform
 
@@ -17,16 +21,20 @@ def _places(size: int) -> Ints:
     return places
 
 
+def table_for(width: int) -> Table:
+    return Table(((width + 1) * (width + 2) // 2,))
+
+
 def add(table: Floats, columns: Floats, seen: Observations) -> None:
-    """Add (n, D) encoded contexts and their rewards to an (R, K, packed) table."""
+    """Add (n, D) encoded contexts and their rewards to an (L, K, packed) table."""
     from scipy.linalg.blas import dspr
 
     rows = np.column_stack([columns, seen.reward])
     size = rows.shape[1]
     each = zip(seen.layer.tolist(), seen.arm.tolist(), seen.weight.tolist(), rows, strict=True)
-    for run, arm, weight, row in each:
+    for layer, arm, weight, row in each:
         # The last argument lets it write in place. Keywords would double the cost of the call.
-        dspr(size, weight, row, table[run, arm], 1, 0, 0, 1)
+        dspr(size, weight, row, table[layer, arm], 1, 0, 0, 1)
     np.add.at(table[..., -1], (seen.layer, seen.arm), seen.weight * (seen.square - seen.reward**2))
 
 
@@ -44,10 +52,10 @@ def first_row(packed: Floats, width: int) -> Floats:
 def rebase(table: Floats, width: int, block: slice, change: Floats) -> None:
     """Make the sums what they would be had each row's `block` been `change @ block`."""
     places = _places(width + 1)[block]
-    runs, arms = (index[:, None, None] for index in np.nonzero(table[..., 0]))
-    rows = change @ table[runs, arms, places]
+    layers, arms = (index[:, None, None] for index in np.nonzero(table[..., 0]))
+    rows = change @ table[layers, arms, places]
     rows[..., block] = rows[..., block] @ change.T
-    table[runs, arms, places] = rows
+    table[layers, arms, places] = rows
 
 
 def mapped(table: Floats, change: Floats) -> Floats:
@@ -57,9 +65,9 @@ def mapped(table: Floats, change: Floats) -> Floats:
     whole = block_diag(change, np.ones((1, 1)))
     far, near = _triangle(len(whole))
     result = np.zeros((*table.shape[:2], len(far)))
-    for run, sums in zip(result, table, strict=True):
+    for layer, sums in zip(result, table, strict=True):
         used = sums.any(axis=1)
-        run[used] = (whole @ unpack(sums[used], change.shape[1]) @ whole.T)[:, far, near]
+        layer[used] = (whole @ unpack(sums[used], change.shape[1]) @ whole.T)[:, far, near]
     return result
 
 

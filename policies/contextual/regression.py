@@ -1,71 +1,82 @@
-"""One run's sums, made ready for a prior, and the way back from coefficients to values."""
+"""From one layer of the state to a regression problem, and from its solution to arms' values."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from policies.contextual.basis import Basis, context_basis
-from policies.contextual.model import Evidence, Posterior
+from policies.contextual import products
+from policies.contextual.basis import Basis, arm_traits, context_basis
+from policies.contextual.model import JointPosterior, SufficientStatistics
 from policies.core.base import State
 from policies.core.problem import Floats, Problem, Progress
-from policies.features import products
-from policies.features.layout import Layout
+from policies.features.layout import ColumnLayout
 
 
 @dataclass(frozen=True)
-class Fit:
+class Regression:
+    """The data of one layer, ready to be fitted with any prior."""
+
     problem: Problem
     state: State
     progress: Progress
-    traits: Floats
-    run: int
+    layer: int
     sums: Floats
     """(K, columns + 1, columns + 1)"""
 
+    @classmethod
+    def of(cls, problem: Problem, state: State, progress: Progress, layer: int = 0) -> Self:
+        sums = products.unpack(state["products"][layer], ColumnLayout.of(problem).width)
+        return cls(problem, state, progress, layer, sums)
+
+    @property
+    def traits(self) -> Floats:
+        return arm_traits(self.problem)
+
     @cached_property
     def basis(self) -> Basis:
-        layout, pooled = Layout.of(self.problem), self.sums.sum(axis=0)
+        layout, pooled = ColumnLayout.of(self.problem), self.sums.sum(axis=0)
         return context_basis(layout, self.state["knots"], self.state["knot_traffic"], pooled)
 
     @cached_property
-    def evidence(self) -> Evidence:
-        return Evidence.of(self.sums, self.basis)
+    def stats(self) -> SufficientStatistics:
+        return SufficientStatistics.of(self.sums, self.basis)
 
     @property
     def unit(self) -> Floats:
-        """(K,) what one unit of the model's reward is worth. It is negative for a loss-maker."""
-        return self.evidence.scale * self.problem.slopes
+        """(K,): the value of one unit of the model's reward. Negative for an arm sold at a loss."""
+        return self.stats.scale * self.problem.slopes
 
     def value_of(self, reward: float) -> Floats:
-        """(K,), less a constant common to all arms, so that small differences keep their digits."""
+        """(K,) values, less a common constant, so that small differences keep their digits."""
         each = np.ones(self.problem.arms)
-        usual = self.problem.value(self.evidence.centre * each)
+        usual = self.problem.value(self.stats.centre * each)
         return self.problem.value(reward * each) - float(usual.max())
 
     def values(self, coefficients: Floats) -> Floats:
         """From (K, D, m) coefficients to (D, m, K) weights that give each arm's value."""
         weights = coefficients * self.unit[:, None, None]
-        weights[:, 0] += self.value_of(self.evidence.centre)[:, None]
+        weights[:, 0] += self.value_of(self.stats.centre)[:, None]
         return np.ascontiguousarray(weights.transpose(1, 2, 0))
 
 
 class Forecast:
-    """Each arm's expected value in a context, and how unsure its reward is."""
+    """Each arm's expected value in a context, and the variance of that estimate."""
 
-    def __init__(self, fit: Fit, posterior: Posterior, doubt: float = 0.0) -> None:
-        """`doubt` is a variance by which any arm may be better than the other arms suggest."""
+    def __init__(self, fit: Regression, posterior: JointPosterior, slack: float = 0.0) -> None:
+        """`slack` is a variance by which any arm may be better than the other arms suggest."""
         mean, covariance = posterior.mean, posterior.covariance
-        if doubt:
-            shift, spread = posterior.loosened(doubt)
+        if slack:
+            shift, spread = posterior.with_wider_constant(slack)
             # An unlucky arm keeps the support of the others, or it would be dropped too soon.
             mean = mean + shift * (shift[:, :1] * fit.unit[:, None] > 0)
             # Exceptions are rare, so one trial is enough. After it, only a raised mean counts.
-            untried = 1 / (1 + fit.evidence.count[:, None] / fit.evidence.trial)
+            untried = 1 / (1 + fit.stats.count[:, None] / fit.stats.trial)
             covariance += (untried * spread)[:, :, None] * spread[:, None]
         self._terms = fit.basis.terms
         self._weights = fit.values(mean[:, :, None])[:, 0]
-        pending = fit.progress.pending[fit.run]
+        pending = fit.progress.pending[fit.layer]
         if pending.any():
             # Decisions that await feedback count as pulls in the average context.
             gain = pending / (posterior.arms.noise + pending * covariance[:, 0, 0])
