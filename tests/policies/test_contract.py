@@ -82,8 +82,8 @@ def outcomes(policy, problem, rng, rows=40):
     return seen, rewards
 
 
-def prepared(policy, problem, seen, runs=1):
-    learner = Learner(policy, problem, layers=runs)
+def prepared(policy, problem, seen, layers=1):
+    learner = Learner(policy, problem, layers)
     if seen.contexts:
         learner.observe_contexts(seen.contexts)
     return learner
@@ -96,8 +96,8 @@ def taught(policy, problem, rng):
     return learner
 
 
-def strategy_of(learner, decisions=0, pending=0.0, runs=1):
-    progress = Progress(decisions, np.zeros((runs, learner.problem.arms)) + pending)
+def strategy_of(learner, decisions=0, pending=0.0, layers=1):
+    progress = Progress(decisions, np.zeros((layers, learner.problem.arms)) + pending)
     return learner.policy.strategy(
         learner.problem, learner.state, progress, np.random.default_rng(1)
     )
@@ -152,14 +152,14 @@ def test_learning_adds_up_and_can_be_taken_back(policy, problem, rng):
 @every_policy
 @every_problem
 @pytest.mark.parametrize("full", [False, True], ids=["one_reward", "full_feedback"])
-def test_runs_do_not_mix_and_batching_does_not_matter(policy, problem, full, rng):
+def test_layers_do_not_mix_and_batching_does_not_matter(policy, problem, full, rng):
     seen, rewards = outcomes(policy, problem, rng, rows=12)
-    run = rng.integers(2, size=12)
-    together = prepared(policy, problem, seen, runs=2)
-    together.learn(replace(seen, layer=run), rewards if full else None)
+    layer = rng.integers(2, size=12)
+    together = prepared(policy, problem, seen, layers=2)
+    together.learn(replace(seen, layer=layer), rewards if full else None)
     for each in range(2):
         alone = prepared(policy, problem, seen)
-        for row in np.flatnonzero(run == each)[:, None]:
+        for row in np.flatnonzero(layer == each)[:, None]:
             alone.learn(seen.take(row), rewards[row] if full else None)
         assert_same_sums(alone.sums, {name: t[[each]] for name, t in together.sums.items()})
 

@@ -1,4 +1,4 @@
-"""Drives an `LearnedState` as the service does, without the service."""
+"""Drives a `LearnedState` as the service does, without the service."""
 
 from dataclasses import replace
 
@@ -29,7 +29,7 @@ class Serving:
         return strategy.probabilities(Query(np.ones((1, self.problem.arms), bool), 64, contexts))
 
     def choose(self, rows, slots=1, contexts=None, default=None):
-        """The events of these decisions, once recorded. Silence is the worst reward by default."""
+        """The events of these decisions, once recorded. `default` is else the worst reward."""
         learned, problem = self.learned, self.problem
         eligible = np.ones((1, problem.arms), bool)
         query = Query(eligible, rows, contexts if problem.has_context else None)
@@ -74,7 +74,7 @@ class Serving:
         )
 
     def redefine(self, policy=None, problem=None, rows=None):
-        """Returns what is lost. The learned is then stored and read again, as by a restart."""
+        """Returns what is lost. The state is then stored and read again, as by a restart."""
         old = self.learned
         change = policy or old.learner.policy, problem or self.problem
         rows = np.arange(self.problem.arms) if rows is None else rows

@@ -1,4 +1,4 @@
-"""Silence weighted by age, through `LearnedState`, on a simulated clock."""
+"""Unanswered decisions weighted by age, through `LearnedState`, on a simulated clock."""
 
 import numpy as np
 import pytest
@@ -19,10 +19,10 @@ class SlowAndPrompt(FeedbackTiming):
 
 @pytest.mark.parametrize("policy", [Auto(), Thompson()], ids=lambda policy: policy.name)
 def test_ten_percent_after_fifty_seconds_beats_five_percent_at_once(policy):
-    """And it keeps the lead: its young silence is never mistaken for a fall in its rate."""
+    """And it keeps the lead: its young unanswered decisions never look like a fall in its rate."""
     rng, rates = np.random.default_rng(0), np.array([0.1, 0.05])
-    reporting = SlowAndPrompt(50 * PER_SECOND, window=60 * PER_SECOND)
-    player = reporting.weighing_unanswered(policy)(Problem(2), RUNS, rng)
+    timing = SlowAndPrompt(50 * PER_SECOND, window=60 * PER_SECOND)
+    player = timing.weighing_unanswered(policy)(Problem(2), RUNS, rng)
     offer, to_slow = Offer(STEP * PER_SECOND, np.ones((RUNS, 1, 2), bool), None), []
     for _ in range(6 * 60 // STEP):
         arms = player.choose(offer)

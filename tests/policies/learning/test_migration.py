@@ -59,8 +59,8 @@ def for_policy(policy, problem):
 def visit(serving, rows=60, slots=1):
     rng = serving.rng
     contexts = Contexts(rng.normal(size=(rows, 1)), rng.integers(2, size=(rows, 1)))
-    silence = 1.0 if serving.problem.worst > serving.problem.best else 0.0
-    return serving.choose(rows, slots, contexts, silence)
+    default = 1.0 if serving.problem.worst > serving.problem.best else 0.0
+    return serving.choose(rows, slots, contexts, default)
 
 
 def reward(serving, made, rates=RATES):
@@ -70,7 +70,7 @@ def reward(serving, made, rates=RATES):
 
 
 def with_pending(policy, problem, slots=1):
-    """An experiment with closed windows, answers and silence; and the decisions that are silent."""
+    """An experiment with closed windows and answers, and a last batch that is still unanswered."""
     serving = Serving(policy, problem)
     visit(serving, slots=slots)
     serving.close()
@@ -90,7 +90,7 @@ def replayed(serving, notes=1.0, before=0):
     return learned
 
 
-def assert_same_view(serving, other, but=()):
+def assert_same_state(serving, other, but=()):
     found, wanted = (each.weighted_state(serving.now)[0] for each in (serving.learned, other))
     assert found.keys() == wanted.keys()
     for name in found.keys() - set(but):
@@ -106,13 +106,13 @@ def costs_and_rounds(serving):
 
 @pytest.mark.parametrize("policy", [p for p in USUAL if not isinstance(p, CostPolicy)], ids=label)
 @every_change
-def test_sums_become_what_they_would_have_been_in_the_new_terms(policy, old, new):
+def test_sums_become_what_they_would_have_been_in_the_new_range(policy, old, new):
     serving, pending = with_pending(policy, for_policy(policy, old))
     assert serving.redefine(problem=for_policy(policy, new)) == ()
     reward(serving, pending)
     reward(serving, visit(serving))
     # Without pseudo-rewards, no level is ever read.
-    assert_same_view(serving, replayed(serving), but=["levels"])
+    assert_same_state(serving, replayed(serving), but=["levels"])
 
 
 @every_change
@@ -125,19 +125,19 @@ def test_so_do_those_of_auto_without_context(old, new, slots):
     if slots == 1 or old.worst <= 0:
         # How many rewards are not zero is only estimated, if the worst has risen or slots differ.
         estimated = new.worst > old.worst or (slots > 1 and new.worst != old.worst)
-        assert_same_view(serving, replayed(serving, scale, made), ["overall"] * estimated)
+        assert_same_state(serving, replayed(serving, scale, made), ["overall"] * estimated)
     assert_distribution(serving.shares(), ALL)
 
 
 @pytest.mark.parametrize("policy", [Thompson(), Auto(), LinTS()], ids=label)
-def test_silence_in_a_low_slot_is_taken_back_whole_after_the_worst_cost_has_changed(policy):
+def test_a_default_in_a_low_slot_is_subtracted_whole_after_the_worst_cost_has_changed(policy):
     problem = ranged(1, 0)
     changed, unchanged = (with_pending(policy, problem, slots=3) for _ in range(2))
     changed[0].redefine(problem=ranged(7, 0))
     for serving, pending in (changed, unchanged):
         reward(serving, pending)
     changed[0].redefine(problem=problem)
-    assert_same_view(changed[0], unchanged[0].learned, but=["overall"])
+    assert_same_state(changed[0], unchanged[0].learned, but=["overall"])
 
 
 @pytest.mark.parametrize("policy", [p for p in USUAL if isinstance(p, CostPolicy)], ids=label)
@@ -181,14 +181,14 @@ def test_arms_that_come_and_go_leave_the_sums_of_the_others(policy):
     assert serving.redefine(problem=problem, rows=np.arange(4)) == ()
     for each in (serving, unchanged):
         reward(each, pending)
-    assert_same_view(serving, unchanged.learned)
+    assert_same_state(serving, unchanged.learned)
 
 
 @every_policy
 @settings(max_examples=4)
 @given(st.lists(st.tuples(*[st.sampled_from([-1e9, -2, 0, 0.4, 1, 3, 1e12])] * 2), max_size=3))
 def test_any_range_leaves_a_policy_that_can_choose(policy, ranges):
-    """Also one that no longer holds the rewards so far, or the silence of pending decisions."""
+    """Also one that no longer holds the rewards so far, or the defaults of pending decisions."""
     serving, pending = with_pending(policy, PLAIN)
     for low, span in ranges:
         serving.redefine(problem=ranged(low, low + abs(span) + 0.1))
@@ -207,7 +207,7 @@ def test_a_range_far_from_all_earlier_rewards_keeps_their_means_and_says_so():
 
 @pytest.mark.parametrize("policy", [p for p in USUAL if isinstance(p, ForgettingPolicy)], ids=label)
 @pytest.mark.parametrize(("old", "new"), [(None, 20), (20, None), ("3s", 50), (30, "10s")])
-def test_silence_is_taken_back_as_it_had_faded_under_each_half_life(policy, old, new):
+def test_a_default_is_subtracted_as_it_had_faded_under_each_half_life(policy, old, new):
     def with_half_life(half_life):
         return type(policy)(**policy.model_dump(exclude_defaults=True), half_life=half_life)
 
@@ -248,7 +248,7 @@ def test_a_change_of_policy_keeps_what_context_taught_or_says_that_it_is_lost(ol
         if old.needs_full_feedback == new.needs_full_feedback:
             reward(serving, pending)
         if old.uses_context and new.uses_context:
-            assert_same_view(serving, replayed(serving), but=["recent"])
+            assert_same_state(serving, replayed(serving), but=["recent"])
         assert_distribution(serving.shares(), ALL)
 
 
@@ -272,13 +272,13 @@ def test_a_change_that_auto_had_seen_outlasts_the_first_arm_with_features(before
     described = Problem(2, features=np.array([[np.nan], [1.0]]))
     assert serving.redefine(problem=described) == ()
     reward(serving, pending, np.array([0.1, 0.3]))
-    assert_same_view(serving, replayed(serving), but=["recent"])
+    assert_same_state(serving, replayed(serving), but=["recent"])
     assert serving.shares()[0, 1] > 0.9
 
 
 @given(st.integers(0, 10**6), st.integers(0, 14), st.integers(0, 3), st.integers(1, 80))
 @settings(max_examples=20)
-def test_silence_is_taken_back_whole_after_columns_have_been_merged(seed, numbers, texts, rows):
+def test_a_default_is_subtracted_whole_after_columns_have_been_merged(seed, numbers, texts, rows):
     problem = Problem(2, numbers=numbers, categories=(2, *[None] * texts, 3))
     serving, rng = Serving(LinUCB(), problem), np.random.default_rng(seed)
 

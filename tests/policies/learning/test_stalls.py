@@ -38,11 +38,11 @@ class Failing(FeedbackTiming):
 
 
 class Run:
-    def __init__(self, reporting, policy=AUTO, problem=PLAIN, rates=RATES, step=STEP):
+    def __init__(self, timing, policy=AUTO, problem=PLAIN, rates=RATES, step=STEP):
         self.problem, self.rates, self.step = problem, rates, step
         self.rng = np.random.default_rng(0)
-        self.player = reporting.weighing_unanswered(policy)(problem, 1, self.rng)
-        self.learned, self.now = self.player.states[0], getattr(reporting, "now", [0])
+        self.player = timing.weighing_unanswered(policy)(problem, 1, self.rng)
+        self.learned, self.now = self.player.states[0], getattr(timing, "now", [0])
 
     def until(self, end):
         """The first arm's share of each step."""
@@ -132,7 +132,7 @@ def test_a_lost_stall_teaches_no_policy_anything(kind):
 
 @pytest.mark.parametrize("problem", [PLAIN, SEGMENTS], ids=["plain", "context"])
 @pytest.mark.parametrize("clicks_only", [True, False])
-def test_a_leader_that_alone_goes_silent_loses(clicks_only, problem):
+def test_a_leader_that_alone_goes_unanswered_loses(clicks_only, problem):
     # It is retried now and then, which may take a whole step.
     run = Run(Failing(5, 10**6, clicks_only, now=[0]), problem=problem, step=100)
     assert run.until(START)[-1] > 0.9
@@ -176,7 +176,7 @@ def test_rare_clicks_are_no_stall():
     assert not run.learned.windows.skipped
 
 
-def test_silence_counts_in_a_new_experiment_of_which_nothing_is_known():
+def test_unanswered_decisions_count_in_a_new_experiment_of_which_nothing_is_known():
     run = Run(FeedbackTiming(5, 2000), Thompson(), rates=0 * RATES)
     run.until(3000)
     assert run.learned.weighted_state(3000)[0]["moments"][0, :, 0].sum() == 3000
@@ -201,7 +201,7 @@ def test_a_stall_outlasts_a_change_of_arms_and_an_import_counts_at_once():
 
 
 @pytest.mark.parametrize("when", [START - STEP, START + 2 * STEP], ids=["before", "during"])
-def test_a_policy_that_takes_over_from_the_totals_is_held_too(when):
+def test_a_policy_that_takes_over_from_the_totals_is_frozen_too(when):
     run = Run(stalling(window=4000), Thompson())
     run.until(when)
     run.learned.redefine(AUTO, PLAIN, np.arange(3))
@@ -222,9 +222,9 @@ def test_feedback_that_always_comes_in_batches_is_no_stall():
     assert not run.learned.windows.delays.stalled
 
 
-def recorded(reporting, monkeypatch, **given):
+def recorded(timing, monkeypatch, **given):
     """All the events of a run, as one batch."""
-    batches, run = [], Run(reporting, step=100, **given)
+    batches, run = [], Run(timing, step=100, **given)
     record = run.learned.record
     monkeypatch.setattr(run.learned, "record", lambda e: (batches.append(e), record(e)))
     run.until(END + 1500)
@@ -234,14 +234,12 @@ def recorded(reporting, monkeypatch, **given):
 
 
 @pytest.mark.parametrize(
-    "reporting",
+    "timing",
     [stalling("dated", 50), stalling("undated", 50), Failing(50, 2000, False, now=[0])],
     ids=["delivered", "partly lost", "failed"],
 )
-def test_workers_agree_however_they_cut_the_events_and_whenever_they_restart(
-    reporting, monkeypatch
-):
-    events, rng = recorded(reporting, monkeypatch), np.random.default_rng(1)
+def test_workers_agree_however_they_cut_the_events_and_whenever_they_restart(timing, monkeypatch):
+    events, rng = recorded(timing, monkeypatch), np.random.default_rng(1)
     count = len(events.arm)
     looks = [int(events.heard.searchsorted(time)) for time in (END - 1000, END + 5)] + [count]
     seen = []

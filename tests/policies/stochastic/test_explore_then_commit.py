@@ -87,7 +87,7 @@ def test_neither_revisions_nor_later_rewards_move_the_commitment():
     assert experiment.shares() == [1, 0]
 
 
-def test_it_waits_for_the_silence_behind_the_clicks():
+def test_it_waits_for_the_unanswered_decisions_behind_the_clicks():
     experiment = Experiment(Etc(m=10))
     first, later = experiment.choose(20), experiment.choose(1000)
     experiment.report(first.take(first.arm == 1), [1, 1])
@@ -111,7 +111,7 @@ def test_decisions_that_end_unobserved_are_replaced():
     experiment = Experiment(Etc(m=2))
     experiment.choose(4)
     experiment.choose(100)
-    experiment.pending -= 2  # The first windows close, and silence teaches nothing.
+    experiment.pending -= 2  # The first windows close, with no default reward.
     experiment.report(experiment.choose(4), [0, 1])
     assert experiment.shares() == [0, 1]
 

@@ -95,7 +95,7 @@ def test_without_room_to_weigh_them_again_rows_keep_the_exposure_known_so_far(mo
 
 @every_policy
 def test_the_order_of_parts_does_not_matter(policy):
-    def learned(parts):
+    def state_after(parts):
         learned = LearnedState(policy, Problem(2, categories=(2,) * policy.uses_context))
         for part in parts:
             arm, slot, count, total = np.array([["AB".index(c[0]), *c[1:]] for c in part]).T
@@ -106,9 +106,9 @@ def test_the_order_of_parts_does_not_matter(policy):
         np.testing.assert_allclose(learned.exposure.imported_totals, learned.weighted_totals(0.0))
         return learned.weighted_state(0.0)[0]
 
-    whole = learned([CELLS])
+    whole = state_after([CELLS])
     for order in list(permutations(CELLS))[::5]:
-        assert_same_sums(whole, learned([[cell] for cell in order]))
+        assert_same_sums(whole, state_after([[cell] for cell in order]))
 
 
 @pytest.mark.parametrize("position", [0, 101, 1.5, "2", True])
