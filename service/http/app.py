@@ -22,7 +22,7 @@ from service.http.access import Access
 from service.http.error_replies import error_reply, explain_unrouted
 from service.http.query import check_query
 from service.http.request_budget import RequestBudget
-from service.http.routes import console, decisions, experiments, metrics, pages, probes, reading
+from service.http.routes import console, decisions, experiments, pages, probes, reading
 from service.management.housekeeping import Housekeeping
 from service.serving.engine import Engine
 from service.settings import Settings
@@ -30,15 +30,7 @@ from service.state import worker_metrics
 from service.store.connections.topology import Topology
 from service.store.store import Clock, Store
 
-ROUTERS = (
-    decisions.router,
-    experiments.router,
-    reading.router,
-    ofrep.router,
-    metrics.router,
-    console.router,
-    probes.router,
-)
+ROUTERS = [each.router for each in (decisions, experiments, reading, ofrep, console, probes)]
 _ROUTES = [
     route
     for router in (*ROUTERS, pages.router)

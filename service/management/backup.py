@@ -1,11 +1,11 @@
-"""Copies an experiment as it was at one moment, while its traffic goes on.
+"""Backs up an experiment while its traffic goes on, and restores one in a single step.
 
-The state is read first. The log is then read a part at a time, and whatever the journal shows
-to have changed since is undone in the copy.
+A backup reads the state first, and then the log a part at a time. Whatever the journal shows to
+have changed since the state was read is undone in the copy.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from service.domain.errors import ServiceError
@@ -16,7 +16,8 @@ from service.store.format.cells import rewound
 from service.store.format.changes import old_cells
 from service.store.format.journal import ImportedRows, Traffic, unpack_entry
 from service.store.format.keys import Keys, key_of
-from service.store.messages import Lookups
+from service.store.messages import Lookups, Position
+from service.store.staging import Staging
 from service.store.store import Store
 
 _CHUNKS_AT_ONCE = 256
@@ -106,3 +107,23 @@ async def _copy(
     if later.holds_journal:
         await store.hold_journal(keys, 0, 0)
     return logged
+
+
+async def restore(
+    store: Store, saved: archive.SavedExperiment, records: Iterable[archive.Record]
+) -> int:
+    """Returns how many decisions its log has."""
+    start = Position.of_new_epoch()
+    state = State.from_snapshot(saved.snapshot, start)
+    staging = Staging(store, Keys(key_of(saved.name)), start, state.made)
+    await store.register(saved.name)
+    try:
+        await staging.load(records)
+        if not await staging.go_live(saved, state.experiment.version, state.time):
+            raise ServiceError(
+                f"{saved.name!r} changed while it was being restored. Run the restore again."
+            )
+    finally:
+        await staging.discard()
+    await store.announce(saved.name)
+    return staging.decisions

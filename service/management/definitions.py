@@ -44,11 +44,13 @@ async def define(
             raise engine.unknown(name)
         else:
             definition = change(state.experiment.definition)
-        unchanged = (
-            state and definition.model_dump_json() == state.experiment.definition.model_dump_json()
-        )
         # Sending the same body twice changes nothing, even if it had to reset the first time.
-        lost = [] if unchanged else await _store(queue, state, name, definition, reset, dry_run)
+        if state and definition.model_dump_json() == state.experiment.definition.model_dump_json():
+            return Defined(definition, is_new=False, lost=[])
+        if state is None or reset:
+            lost = await _start_afresh(queue, state, name, definition, dry_run)
+        else:
+            lost = await _revise(queue, state, definition, dry_run)
         if lost is not None:
             if state is None and not dry_run:
                 await engine.queue(name).sync()  # so that this worker can fall back on it at once
@@ -59,7 +61,7 @@ async def define(
 async def reset(engine: Engine, name: str) -> Definition:
     for _ in range(ATTEMPTS):
         queue, state = await engine.synced(name)
-        if await _store(queue, state, name, state.experiment.definition, reset=True) is not None:
+        if await _start_afresh(queue, state, name, state.experiment.definition) is not None:
             return state.experiment.definition
     raise contended()
 
@@ -68,9 +70,8 @@ async def delete(engine: Engine, name: str) -> None:
     queue, state = await engine.synced(name)
     definition = state.experiment.definition
     in_flight = definition.sticky + definition.reward.window + definition.retention
-    await engine.store.delete(
-        queue.copy.keys, round(1000 * max(in_flight, _LEAST_REMEMBERED_SECONDS))
-    )
+    remembered_ms = round(1000 * max(in_flight, _LEAST_REMEMBERED_SECONDS))
+    await engine.store.delete(queue.copy.keys, remembered_ms)
     await engine.store.unregister(name)
     if await engine.queue(name).sync():
         # It was created again in between, and must stay listed.
@@ -103,28 +104,26 @@ def with_arm_changed(name: str, change: ArmChange) -> Edit:
     return edit
 
 
-async def _store(
-    queue: CommitQueue,
-    state: State | None,
-    name: str,
-    new: Definition,
-    reset: bool,
-    dry_run: bool = False,
+async def _start_afresh(
+    queue: CommitQueue, state: State | None, name: str, new: Definition, dry_run: bool = False
 ) -> list[str] | None:
     """What the change loses. None if another change came first, and then nothing is stored."""
-    if state is None or reset:
-        version = state.experiment.version + 1 if state else 1
-        experiment = Experiment(StoredDefinition.first(name, new, version))
-        lost = lost_by_reset(state) if state else []
-        return lost if dry_run or await begin_epoch(queue.copy, state, experiment) else None
-    old = state.experiment.stored
+    version = state.experiment.version + 1 if state else 1
+    experiment = Experiment(StoredDefinition.first(name, new, version))
+    lost = lost_by_reset(state) if state else []
+    return lost if dry_run or await begin_epoch(queue.copy, state, experiment) else None
+
+
+async def _revise(
+    queue: CommitQueue, state: State, new: Definition, dry_run: bool
+) -> list[str] | None:
+    """As `_start_afresh`."""
     experiment, lost = revised(state, new, queue.copy.now)
-    if dry_run:
-        return lost
-    new_arms = experiment.stored.names_from(old.next_id)
-    if not await queue.append(state, NewDefinition(experiment.json), Writes(new_arms=new_arms)):
-        return None
-    await queue.copy.store.announce(name)
+    if not dry_run:
+        new_arms = experiment.stored.names_from(state.experiment.stored.next_id)
+        if not await queue.append(state, NewDefinition(experiment.json), Writes(new_arms=new_arms)):
+            return None
+        await queue.copy.store.announce(experiment.name)
     return lost
 
 

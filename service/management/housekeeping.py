@@ -143,15 +143,15 @@ class Housekeeping:
         with suppress(ServiceError):
             if self._store.monotonic() - queue.copy.synced > _SYNC_SECONDS:
                 await queue.sync()
-            await self._retention.expire(queue)
+            await self._retention.expire(queue.copy)
 
     async def _void(self) -> bool:
         """Whether any is left to do."""
-        queues = [queue for queue in self._engine.queues if queue.has_voiding]
+        queues = [queue for queue in self._engine.queues if queue.voiding.pending]
         for queue in queues:
             with suppress(ServiceError):
-                await queue.settle_voiding()
-        return any(queue.has_voiding for queue in queues)
+                await queue.voiding.settle(queue.mark)
+        return any(queue.voiding.pending for queue in queues)
 
 
 async def repeat(

@@ -6,8 +6,8 @@ from itertools import takewhile
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from service.serving.commit_queue import CommitQueue
 from service.serving.engine import Engine
+from service.state.local_copy import LocalCopy
 
 _CHUNKS_AT_ONCE = 128
 
@@ -26,67 +26,65 @@ class Retention:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._store = engine, engine.store
-        self._known: WeakKeyDictionary[CommitQueue, _Oldest] = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[LocalCopy, _Oldest] = WeakKeyDictionary()
 
-    async def expire(self, queue: CommitQueue) -> None:
-        if queue.copy.state is None:
-            return
+    async def expire(self, copy: LocalCopy) -> None:
+        retention = _retention_of(copy)
         # Fixed now, or a busy experiment would never be done and others would get no turn.
-        before = queue.copy.now - 1000 * (
-            retention := queue.copy.state.experiment.definition.retention
-        )
-        while await self._trim(queue, before):
-            if (
-                queue.copy.state is None
-                or queue.copy.state.experiment.definition.retention != retention
-            ):
-                return
+        before = copy.now - 1000 * retention
+        while _retention_of(copy) == retention and await self._trim(copy, before):
+            pass
 
     async def make_room(self) -> None:
         """Drop decisions whose windows have closed, the oldest of all experiments first."""
         for node in self._store.topology.nodes:
             if not (node.up and node.memory.nearly_full):
                 continue
+            copies = [queue.copy for queue in self._engine.queues]
             heap = [
-                (closes, queue.copy.keys.key, queue)
-                for queue in self._engine.queues
-                if queue.copy.node is node
-                and (closes := self._oldest(queue).closes) < queue.copy.now
+                (closes, copy.keys.key, copy)
+                for copy in copies
+                if copy.node is node and (closes := self._oldest(copy).closes) < copy.now
             ]
             heapq.heapify(heap)
             while node.memory.nearly_full and heap:
                 # Where a log's age is not known yet, its turn only finds that out.
-                _, key, queue = heapq.heappop(heap)
-                await self._trim(queue, queue.copy.now)
+                _, key, copy = heapq.heappop(heap)
+                await self._trim(copy, copy.now)
                 await node.inspect()
-                if (closes := self._oldest(queue).closes) < queue.copy.now:
-                    heapq.heappush(heap, (closes, key, queue))
+                if (closes := self._oldest(copy).closes) < copy.now:
+                    heapq.heappush(heap, (closes, key, copy))
 
-    def _oldest(self, queue: CommitQueue) -> _Oldest:
-        if queue.copy.state is None:
+    def _oldest(self, copy: LocalCopy) -> _Oldest:
+        if copy.state is None:
             return _Oldest(closes=math.inf)
-        known = self._known.get(queue)
-        return known if known and known.experiment is queue.copy.state.experiment else _Oldest()
+        known = self._known.get(copy)
+        return known if known and known.experiment is copy.state.experiment else _Oldest()
 
-    async def _trim(self, queue: CommitQueue, before: float) -> bool:
+    async def _trim(self, copy: LocalCopy, before: float) -> bool:
         """Drop some of the chunks that closed before this time. False if there are none."""
-        (_, closes, seen), state = self._oldest(queue), queue.copy.state
+        (_, closes, seen), state = self._oldest(copy), copy.state
         if state is None or closes >= before:
             return False
         experiment, epoch = state.experiment, state.position.epoch
-        part = await self._store.read_log(queue.copy.keys, epoch, 0, _CHUNKS_AT_ONCE if seen else 1)
+        part = await self._store.read_log(copy.keys, epoch, 0, _CHUNKS_AT_ONCE if seen else 1)
         if part is None:
-            await queue.sync()
+            # It has been reset or deleted. The copy will soon know, and then this is forgotten.
+            self._known[copy] = _Oldest(experiment, math.inf)
             return False
         now, chunks = part.now, part.chunks
         expired = list(takewhile(lambda chunk: seen and chunk.deadline < min(before, now), chunks))
         if expired:
-            await self._store.trim_log(queue.copy.keys, epoch, expired)
+            await self._store.trim_log(copy.keys, epoch, expired)
         if seen := len(expired) < len(chunks):
             closes = chunks[len(expired)].deadline
         elif chunks:
             closes = chunks[-1].deadline
         else:
             closes = now + experiment.sticky_ms + 1000 * experiment.reward.window
-        self._known[queue] = _Oldest(experiment, closes, seen)
+        self._known[copy] = _Oldest(experiment, closes, seen)
         return True
+
+
+def _retention_of(copy: LocalCopy) -> float:
+    return copy.state.experiment.definition.retention if copy.state else math.inf

@@ -9,6 +9,8 @@ Interval = tuple[float, float]
 
 
 class ArmStats(TypedDict):
+    """One arm's figures."""
+
     decisions: int
     observations: int | float
     pending: int
@@ -25,12 +27,16 @@ class ArmStats(TypedDict):
 
 
 class RegretStats(TypedDict):
+    """What was lost by not always serving the best arm."""
+
     value: float
     interval: Interval
     kind: Literal["estimated", "exact"]
 
 
 class TotalLiftStats(TypedDict):
+    """What was gained over the baseline."""
+
     total: float
     total_interval: Interval
     per_decision: float
@@ -40,6 +46,8 @@ class TotalLiftStats(TypedDict):
 
 
 class LiftStats(TotalLiftStats):
+    """One experiment's lift, and how it was measured."""
+
     against: str
     earlier_controls: list[str]
     method: str
@@ -55,6 +63,8 @@ class DelayStats(TypedDict):
 
 
 class FeedbackStats(TypedDict):
+    """How many feedback messages had each result."""
+
     applied: int
     duplicate: int
     late: int
@@ -66,12 +76,16 @@ class FeedbackStats(TypedDict):
 
 
 class Counts(TypedDict):
+    """How much traffic there has been."""
+
     decisions: int
     observations: int
     pending: int
 
 
 class Stats(Counts):
+    """All that is reported of one experiment."""
+
     experiment: str
     policy: str
     unconfirmed: int
@@ -87,6 +101,8 @@ class Stats(Counts):
 
 
 class ArmHistory(TypedDict):
+    """One arm's share of each period."""
+
     arm: str
     share: list[float]
 
@@ -104,6 +120,8 @@ class History(TypedDict):
 
 
 class TotalStats(Counts):
+    """The totals of several experiments."""
+
     prefix: str
     experiments: int
     regret: RegretStats
@@ -111,16 +129,22 @@ class TotalStats(Counts):
 
 
 class Summary(Counts):
+    """One experiment in a list."""
+
     name: str
     policy: str
     arms: int
 
 
 class Summaries(TypedDict):
+    """A list of experiments."""
+
     experiments: list[Summary]
 
 
 class PolicyDescription(TypedDict):
+    """One policy and its parameters."""
+
     name: str
     summary: str
     feedback: Literal["bandit", "full"]
@@ -129,4 +153,6 @@ class PolicyDescription(TypedDict):
 
 
 class Policies(TypedDict):
+    """Every policy."""
+
     policies: list[PolicyDescription]

@@ -11,7 +11,7 @@ from service.domain.errors import ServiceError, Unavailable
 from service.serving.calls import Batch, ChooseItem, FeedbackItem, Result, refuse
 from service.serving.committer import Committer, Shared, Stored
 from service.serving.fallback import Fallback
-from service.serving.voiding import Decisions, Mark
+from service.serving.voiding import Decisions, Mark, Voiding
 from service.state import worker_metrics
 from service.state.local_copy import LocalCopy
 from service.state.state import State
@@ -44,7 +44,8 @@ class CommitQueue:
         self.fallback = Fallback()
         self.task: asyncio.Task[None] | None = None
         """While anything waits."""
-        self._committer = Committer(shared, self.copy)
+        self.voiding = Voiding(self.copy)
+        self._committer = Committer(shared, self.copy, self.voiding)
         self._loop, self._on_idle = shared.loop, on_idle
         self._choices: deque[ChooseItem] = deque()
         self._feedbacks: list[FeedbackItem] = []
@@ -90,13 +91,6 @@ class CommitQueue:
     async def mark(self, decisions: Decisions, mark: Mark) -> None:
         stored = await _result_of(self._add_job(lambda: self._committer.mark(decisions, mark)))
         await confirm(stored.replicated)
-
-    @property
-    def has_voiding(self) -> bool:
-        return self._committer.voiding.pending
-
-    async def settle_voiding(self) -> None:
-        await self._committer.voiding.settle(self.mark)
 
     def fall_back(self, error: Unavailable, choices: Sequence[ChooseItem] | None = None) -> None:
         """Answer without Redis: these choices, or else all that wait."""

@@ -52,8 +52,8 @@ class Stored(NamedTuple):
 class Committer:
     """Makes every commit of one worker to one experiment. Its queue calls one method at a time."""
 
-    def __init__(self, shared: Shared, copy: LocalCopy) -> None:
-        self.voiding = Voiding(copy)
+    def __init__(self, shared: Shared, copy: LocalCopy, voiding: Voiding) -> None:
+        self._voiding = voiding
         self._shared, self._copy, self._drawer = shared, copy, Drawer(shared.pace)
         self._caution = 0
         """For this many commits, read first: guessing has been wrong lately."""
@@ -87,7 +87,7 @@ class Committer:
             if copy.state.experiment is experiment:
                 break
         Chooser(draft := Draft(copy, copy.state, found, read_only=True), choices)
-        self.voiding.repeated.update(draft.unmarked)
+        self._voiding.repeated.update(draft.unmarked)
         deliver(draft.answers)
 
     async def mark(self, decisions: Decisions, mark: Mark) -> Stored:
@@ -187,7 +187,7 @@ class Committer:
             )
         except Unavailable as error:
             if not isinstance(error, Refused):
-                self.voiding.add(draft, draft.state.made, deadline)
+                self._voiding.add(draft, draft.state.made, deadline)
             raise
 
     def _answer_choices(self, draft: Draft, chooser: Chooser, chunks: Sequence[Chunk]) -> None:
@@ -197,7 +197,7 @@ class Committer:
             recent = RecentChunk(copy.keys.key, copy.load_id, chunk)
             self._shared.recent.add(recent, issued, len(packed))
         if chooser.fell_back:
-            self.voiding.add(draft, first.first, first.time)
+            self._voiding.add(draft, first.first, first.time)
         chooser.answer(iter(ids), first.expires)
 
     def _answer_unknown(self, batch: Batch) -> None:

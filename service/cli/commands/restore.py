@@ -25,7 +25,7 @@ def command(
 ) -> None:
     """Load the EXPERIMENTS in FILE, or all of them. Each goes live whole, in one step."""
     from service.files.tables.file_types import file_type_of
-    from service.management.restore import restore
+    from service.management.backup import restore
     from service.store.format.archive import by_experiment, records
 
     with file.open("rb") as start:

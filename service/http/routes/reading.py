@@ -1,4 +1,4 @@
-"""Reading definitions, stats and the log."""
+"""Reading definitions, stats, the log and metrics."""
 
 import math
 import re
@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BeforeValidator
 
 from policies.core.registry import POLICIES
@@ -18,6 +19,7 @@ from service.http.access import Right
 from service.http.dependencies import EngineOf, PathName, json_response, needs
 from service.reporting import decision_log, history, schemas, stats
 from service.reporting.figures import Figures, figures_of, from_each
+from service.reporting.scrape import Scrape
 
 router = APIRouter(tags=["read"], dependencies=needs(Right.READ))
 
@@ -110,6 +112,12 @@ async def get_decisions(
             yield text
 
     return StreamingResponse(content(), headers=headers, media_type=media_type)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def get_metrics(engine: EngineOf) -> Response:
+    """Every experiment's figures and this replica's own, in Prometheus's text format."""
+    return Response(await Scrape(engine).text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/policies")
