@@ -49,7 +49,7 @@ class _LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from service.files.tables import FileError
+        from service.files.tables.text import FileError
         from service.process import StartError
 
         try:

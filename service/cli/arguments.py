@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from service.files.tables import parse_time
+from service.files.tables.cells import parse_time
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -18,6 +18,11 @@ def integer_option(
     name: str, default: int, least: int = 1, most: int | None = None, help: str | None = None
 ) -> Decorator:
     kind = click.IntRange(least, most)
+    return click.option(name, type=kind, default=default, show_default=True, help=help)
+
+
+def float_option(name: str, default: float, least: float, most: float, help: str) -> Decorator:
+    kind = NumberRange(least, most)
     return click.option(name, type=kind, default=default, show_default=True, help=help)
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from service.cli.output import printable, progress_bar
-from service.files.tables import Conventions, TableReader, open_table
+from service.files.tables.cells import Conventions
+from service.files.tables.table import TableReader, open_table
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from service import defaults
+from service.cli.arguments import Decorator
 
 if TYPE_CHECKING:
     from service.settings import Settings
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "host": {"help": "The address to listen on. Any but loopback needs keys."},
@@ -51,10 +50,10 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def setting_options(*names: str) -> Callable[[Command], Command]:
+def setting_options(*names: str) -> Decorator:
     """Adds the options for these settings, or for all. Pass their values to `read_settings`."""
 
-    def decorate(function: Command) -> Command:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for name in reversed(names or tuple(_OPTIONS)):
             default = getattr(defaults, name.upper(), None)
             option: dict[str, Any] = {**_OPTIONS[name], "default": None}

@@ -49,13 +49,12 @@ def with_store(
         with reachable_redis(settings) as url:
             return asyncio.run(connected(url))
     except ServiceError as error:
-        raise (UnreachableError if isinstance(error, Unavailable) else RefusedError)(
-            str(error)
-        ) from None
+        kind = UnreachableError if isinstance(error, Unavailable) else RefusedError
+        raise kind(str(error)) from None
 
 
 def _check_folder(settings: "Settings", create: bool) -> None:
-    """A restore into the wrong folder would succeed, so the folder is named, and never guessed."""
+    """A restore into the wrong folder would succeed, so we print the folder and never guess it."""
     from service.process.data_folder import DataFolder
 
     folder = DataFolder(settings).path
@@ -73,6 +72,5 @@ def report(logged: Mapping[str, int], as_json: bool) -> None:
     if as_json:
         print_json({"experiments": [{"name": n, "decisions": d} for n, d in logged.items()]})
     else:
-        print_table(
-            ["experiment", "decisions in its log"], [(n, f"{d:,}") for n, d in logged.items()]
-        )
+        rows = [(name, f"{decisions:,}") for name, decisions in logged.items()]
+        print_table(["experiment", "decisions in its log"], rows)

@@ -15,16 +15,12 @@ from typing import Any, Generic, TypeVar
 
 from service.files.open_windows import CLOSED, MISS, PENDING, REPEAT, SUCCESS, open_rows
 from service.files.spool import Spool
-from service.files.tables import (
-    FileError,
-    KnownNames,
-    Row,
-    TableReader,
-    column_key,
-    memoized,
-    parse_time,
-    text_of,
-)
+from service.files.tables.cells import parse_time, text_of
+from service.files.tables.header import column_key
+from service.files.tables.names import KnownNames
+from service.files.tables.row import Row, memoized
+from service.files.tables.table import TableReader
+from service.files.tables.text import FileError
 
 T = TypeVar("T")
 Record = tuple[int, float | None, T]

@@ -15,7 +15,8 @@ from typing import Any
 
 import yaml
 
-from service.files.tables import FileError, open_text, tidy
+from service.files.tables.names import tidy
+from service.files.tables.text import FileError, open_text
 
 _NAME_PATHS = ("name", "control", "arms/#", "arms/#/name", "context/*/#")
 _SWITCH_PATHS = ("confirm", "reward/clip", "arms/#/paused")

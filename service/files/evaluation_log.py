@@ -14,7 +14,6 @@ import numpy as np
 from policies.core.problem import MISSING, Contexts, Floats, Ints, Problem
 from policies.estimators.offpolicy.log import Log
 from service.domain import limits
-from service.files import tables
 from service.files.decision_log import (
     SHARED_FIELDS,
     LogOptions,
@@ -24,7 +23,11 @@ from service.files.decision_log import (
     json_in,
     required_columns,
 )
-from service.files.tables import FoundNames, Row, TableReader, column_key, text_of
+from service.files.tables.cells import MISSING_WORDS, text_of
+from service.files.tables.header import column_key
+from service.files.tables.names import FoundNames
+from service.files.tables.row import Row
+from service.files.tables.table import TableReader
 
 FIELDS = (*SHARED_FIELDS, "probability", "eligible", "price", "unit_cost", "least_probability")
 _MOST_LISTED = 50
@@ -296,7 +299,7 @@ class _Feature:
     @property
     def is_number(self) -> bool:
         texts = [value for value in self.seen if isinstance(value, str)]
-        return len(texts) < len(self.seen) and all(t.lower() in tables.MISSING for t in texts)
+        return len(texts) < len(self.seen) and all(t.lower() in MISSING_WORDS for t in texts)
 
     def codes(self, rows: int) -> Ints:
         codes = np.full(rows, MISSING)

@@ -6,7 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from service.files.decision_log import is_export, json_in
-from service.files.tables import FoundNames, KnownNames, Row, TableReader, column_key
+from service.files.tables.header import column_key
+from service.files.tables.names import FoundNames, KnownNames
+from service.files.tables.row import Row
+from service.files.tables.table import TableReader
 
 
 class ContextReader:

@@ -17,7 +17,8 @@ from service.files.decision_log import (
     is_export,
 )
 from service.files.import_context import ContextReader
-from service.files.tables import Row, TableReader, memoized
+from service.files.tables.row import Row, memoized
+from service.files.tables.table import TableReader
 
 FIELDS = (*SHARED_FIELDS, "count", "reward_sum", "reward_mean", "reward_squares", "experiment")
 _OUTCOMES = ("reward", "reward_sum", "reward_mean")

@@ -9,7 +9,10 @@ import numpy as np
 from policies.core.problem import MISSING, Contexts, Problem
 from policies.features.layout import ColumnLayout
 from policies.simulation.worlds.tables import Labelled
-from service.files.tables import FileError, Row, TableReader, column_key
+from service.files.tables.header import column_key
+from service.files.tables.row import Row
+from service.files.tables.table import TableReader
+from service.files.tables.text import FileError
 from service.files.total_row import refuse_totals
 
 _MOST_LISTED = 50
@@ -31,7 +34,7 @@ def read_labelled(
     if len(names) < 2 or not features:
         raise table.error("it takes two labels or more, and a column of context")
 
-    numbers, codes, listed, kinds = [], [], [], {}
+    numbers, codes, sizes, kinds = [], [], [], {}
     for feature in features:
         if column_key(feature) not in texts and _mostly_numbers(rows, feature):
             numbers.append([row.optional_number(feature) for row in rows])
@@ -39,16 +42,17 @@ def read_labelled(
             continue
         cells = _categories(table, rows, feature)
         values = sorted({cell for cell in cells if cell is not None})
-        few = 0 < len(values) <= _MOST_LISTED and column_key(feature) not in texts
+        is_listed = 0 < len(values) <= _MOST_LISTED and column_key(feature) not in texts
         code = {
-            text: at if few else zlib.crc32(text.encode()) >> 1 for at, text in enumerate(values)
+            text: at if is_listed else zlib.crc32(text.encode()) >> 1
+            for at, text in enumerate(values)
         }
         codes.append([MISSING if cell is None else code[cell] for cell in cells])
-        listed.append(len(values) if few else None)
-        kinds[feature] = "listed category" if few else "any text"
+        sizes.append(len(values) if is_listed else None)
+        kinds[feature] = "listed category" if is_listed else "any text"
 
     problem = Problem(
-        len(names), numbers=len(numbers), categories=tuple(listed), names=tuple(names.tolist())
+        len(names), numbers=len(numbers), categories=tuple(sizes), names=tuple(names.tolist())
     )
     if problem.arms * ColumnLayout.of(problem).width ** 2 > _MOST_SUMS:
         cause = f"{len(names):,} labels and {len(features):,} columns of context are too many"
@@ -68,10 +72,10 @@ def _categories(table: TableReader, rows: Sequence[Row], column: str) -> list[st
 
 def _mostly_numbers(rows: Sequence[Row], column: str) -> bool:
     """Goes by the majority, so that one stray word is reported and does not make them all text."""
-    lead = 0
+    majority = 0
     for row in rows[:1000]:
         try:
-            lead += row.optional_number(column) is not None
+            majority += row.optional_number(column) is not None
         except FileError:
-            lead += 1 if _DIGITS.fullmatch(row.text(column)) else -1
-    return lead >= 0
+            majority += 1 if _DIGITS.fullmatch(row.text(column)) else -1
+    return majority >= 0

@@ -7,7 +7,10 @@ import numpy as np
 
 from policies.core.problem import Problem
 from policies.simulation.worlds.tables import Recorded
-from service.files.tables import FileError, Row, TableReader, column_key
+from service.files.tables.header import column_key
+from service.files.tables.row import Row
+from service.files.tables.table import TableReader
+from service.files.tables.text import FileError
 from service.files.total_row import refuse_totals
 
 
@@ -46,10 +49,8 @@ def read_outcomes(
     high = float(outcomes.max()) if high is None else high
     if not 0 < high - low < np.inf:
         raise table.error("its numbers span no usable range: give --min and --max")
-    minimize = bool(costs or truth)
-    return Recorded(
-        outcomes, Problem(len(names), names=names, low=low, high=high, minimize=minimize)
-    )
+    problem = Problem(len(names), names=names, low=low, high=high, minimize=bool(costs or truth))
+    return Recorded(outcomes, problem)
 
 
 def _first_number(row: Row, name: str) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from policies.core.problem import Floats
-from service.files.tables import Row
+from service.files.tables.row import Row
 
 _FEWEST_TERMS = 3
 _ROUNDING = 1e-3

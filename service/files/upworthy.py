@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from service.files.tables import TableReader
+from service.files.tables.table import TableReader
 
 HEADLINE_COLUMNS = ("test_id", "impressions", "clicks", "suspect_period")
 

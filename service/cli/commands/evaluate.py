@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -23,11 +24,10 @@ from service.cli.output import (
 )
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, experiment_path, remote_options, warn_of_gone
-from service.files.tables import AmbiguousError, Conventions, FileError, KnownNames
-
-if TYPE_CHECKING:
-    from policies.estimators.offpolicy.log import Log
-    from service.files.evaluation_log import EvaluationOptions
+from service.files.tables.cells import AmbiguousError, Conventions
+from service.files.tables.names import KnownNames
+from service.files.tables.table import TableReader
+from service.files.tables.text import FileError
 
 _ARMS_BY_DEFAULT = 10
 _FILE_ENDINGS = (
@@ -90,7 +90,7 @@ def command(
     and the ten arms served most.
     """
     from service.files.evaluation import estimates, most_served, target_of
-    from service.files.evaluation_log import FIELDS, EvaluationOptions
+    from service.files.evaluation_log import FIELDS, EvaluationOptions, read_log
 
     options = EvaluationOptions(needs_default=True, **log_options)
     if unknown := options.renamed.keys() - set(FIELDS):
@@ -100,9 +100,13 @@ def command(
     if _is_file(source):
         if since or until:
             raise click.UsageError("--since and --until are for experiments, not files")
-        log, notes = _read(FILE.convert(source, None, None), options, conventions)
+        FILE.convert(source, None, None)
+        opened = reading(source, options.required, conventions)
     else:
-        log, notes = _download(remote, source, options, since=since, until=until)
+        options = options.for_experiment(remote.call("GET", experiment_path(source)), time())
+        opened = _downloaded(remote, source, options.required, since=since, until=until)
+    with opened as rows:
+        log, notes = read_log(rows, options)
 
     if not (arms or splits or uniform or specs):
         uniform, arms = True, most_served(log, _ARMS_BY_DEFAULT)
@@ -126,19 +130,10 @@ def _is_file(source: str) -> bool:
     return source == "-" or has_ending or (os.path.exists(source) and not os.path.isdir(source))
 
 
-def _read(
-    path: Any, options: "EvaluationOptions", conventions: Conventions
-) -> tuple["Log", dict[str, int]]:
-    from service.files.evaluation_log import read_log
-
-    with reading(path, options.required, conventions) as rows:
-        return read_log(rows, options)
-
-
-def _download(
-    remote: Remote, name: str, options: "EvaluationOptions", **span: str | None
-) -> tuple["Log", dict[str, int]]:
-    options = options.for_experiment(remote.call("GET", experiment_path(name)), time())
+@contextmanager
+def _downloaded(
+    remote: Remote, name: str, required: Sequence[str], **span: str | None
+) -> Iterator[TableReader]:
     with TemporaryDirectory() as folder:
         path = Path(folder, "log")
         decisions = experiment_path(name, "decisions")
@@ -148,11 +143,11 @@ def _download(
         if not path.stat().st_size:
             raise exits.RefusedError(f"The log of {name!r} has no decisions in that time.")
         try:
-            return _read(path, options, Conventions())
+            with reading(str(path), required, Conventions()) as rows:
+                yield rows
         except FileError as error:
-            raise exits.RefusedError(
-                str(error).replace(str(path), f"The log of {name!r}")
-            ) from None
+            message = str(error).replace(str(path), f"The log of {name!r}")
+            raise exits.RefusedError(message) from None
 
 
 def _arm(known: KnownNames, text: str) -> str:

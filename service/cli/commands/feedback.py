@@ -1,7 +1,5 @@
 """`manyarms feedback`: report one outcome."""
 
-from difflib import get_close_matches
-
 import click
 
 from service.cli.arguments import Moment, pairs, without_empty
@@ -53,7 +51,7 @@ def command(
     rest = list(arguments)
     if mistyped := [word for word in rest if word.startswith("--")]:
         known = [name for option in command.params for name in option.opts]
-        raise click.NoSuchOption(mistyped[0], possibilities=get_close_matches(mistyped[0], known))
+        raise click.NoSuchOption(mistyped[0], possibilities=known)
     if fields["unit"] is None and fields["experiment"] is None:
         if not rest:
             raise click.UsageError("Give a DECISION_ID, or --experiment and --unit.")

@@ -13,7 +13,7 @@ from service.cli.remote import Remote, experiment_path, remote_options
 from service.files.decision_log import LogOptions, required_columns
 from service.files.import_rows import ImportFile
 from service.files.import_upload import UNNAMED, OverlapError, Receipts, Upload, added
-from service.files.tables import Conventions
+from service.files.tables.cells import Conventions
 
 _ARMS_SHOWN = 20
 _READ_OTHERWISE = (

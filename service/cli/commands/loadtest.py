@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import NumberList, NumberRange, integer_option, seed_option
+from service.cli.arguments import NumberList, NumberRange, float_option, integer_option, seed_option
 from service.cli.exits import ConflictError, RefusedError
 from service.cli.files import FILE, reading, table_options
 from service.cli.loadtest_report import show_report
@@ -17,7 +17,7 @@ from service.cli.output import json_option, print_json, printable, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, remote_options
 from service.domain import limits
-from service.files.tables import Conventions
+from service.files.tables.cells import Conventions
 
 if TYPE_CHECKING:
     from loadtest.traffic.jobs.base import Job, JobOptions
@@ -55,13 +55,7 @@ _FEWEST_ITEMS = 100
     help="Send them this many a request.",
 )
 @integer_option("--connections", 16, most=500)
-@click.option(
-    "--delay",
-    type=NumberRange(0.001, 3600),
-    default=0.5,
-    show_default=True,
-    help="Mean seconds to an outcome.",
-)
+@float_option("--delay", 0.5, least=0.001, most=3600, help="Mean seconds to an outcome.")
 @click.option(
     "--rates", type=NumberList(), help="clicks: each arm's.  [default: 0.02,0.03,0.04,0.05]"
 )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from service.cli import exits
-from service.cli.arguments import integer_option
+from service.cli.arguments import float_option, integer_option
 from service.cli.output import (
     console,
     json_option,
@@ -32,13 +32,7 @@ Json = dict[str, Any]
 @click.option("--prefix", help="Total the experiments whose names start with this.")
 @integer_option("--top", 20, help="How many arms to show.")
 @click.option("--watch", is_flag=True, help="Refresh until interrupted; with --json, a line each.")
-@click.option(
-    "--interval",
-    type=click.FloatRange(0.1, 86400),
-    default=2,
-    show_default=True,
-    help="Seconds between refreshes.",
-)
+@float_option("--interval", 2, least=0.1, most=86400, help="Seconds between refreshes.")
 @json_option
 @remote_options
 def command(

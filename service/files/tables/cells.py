@@ -6,15 +6,14 @@ None and the readings differ, it raises `AmbiguousError`.
 
 import math
 import re
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 from typing import Self
 
-from service.domain.times import DateOrderError, date_orders, parse_moment
+from service.domain.times import DateOrderError, parse_moment
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
 """How programs write an absent number or time, in lower case."""
 
 _BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -65,7 +64,8 @@ def text_of(value: object) -> str:
     return ("true" if value else "false") if isinstance(value, bool) else str(value)
 
 
-def _number_readings(text: str) -> dict[str, float]:
+def number_readings(text: str) -> dict[str, float]:
+    """The number that the text is, under each decimal mark that makes it one."""
     text = text.translate(_NUMBER_SIGNS)
     readings = {}
     for mark, pattern in _NUMBERS.items():
@@ -85,7 +85,7 @@ def parse_number(text: str, decimal: str | None = None) -> float:
             pass
     if text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
-    readings = _number_readings(text)
+    readings = number_readings(text)
     if not readings:
         raise ValueError("is not a number; write digits only, with no unit, currency or %")
     if decimal is None and len(set(readings.values())) > 1:
@@ -108,22 +108,6 @@ def parse_time(text: str, dates: str | None = None) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def decimal_mark_of(texts: Iterable[str]) -> str | None:
-    """The mark of the first value that can be read in only one way."""
-    return _first_certain(texts, _number_readings)
-
-
-def whole_number_mark_of(texts: Iterable[str]) -> str | None:
-    """The same for counts, where 1,200 cannot be 1.2."""
-    return _first_certain(
-        texts,
-        lambda text: [mark for mark, value in _number_readings(text).items() if value.is_integer()],
-    )
-
-
-def date_order_of(texts: Iterable[str]) -> str | None:
-    return _first_certain(texts, date_orders)
-
-
-def _first_certain(texts: Iterable[str], ways: Callable[[str], Iterable[str]]) -> str | None:
-    return next((found[0] for text in texts if len(found := list(ways(text))) == 1), None)
+def whole_number_marks(text: str) -> list[str]:
+    """The decimal marks under which the text is a count: 1,200 cannot be 1.2."""
+    return [mark for mark, value in number_readings(text).items() if value.is_integer()]

@@ -95,7 +95,7 @@ class Row:
         try:
             return decoded(_SPELLED_JSON if spelled else PLAIN_JSON, value) if value else None
         except (ValueError, RecursionError):
-            if value.strip().lower() in cells.MISSING:
+            if value.strip().lower() in cells.MISSING_WORDS:
                 return None
             raise self.error(f"{column} {value[:60]!r} is not valid JSON") from None
 
@@ -142,7 +142,7 @@ class Row:
         convention: Callable[[str, str], str | None],
     ) -> float | None:
         text = self.optional_text(column)
-        if text is None or text.lower() in cells.MISSING:
+        if text is None or text.lower() in cells.MISSING_WORDS:
             return None
         try:
             return parse(text, convention(column, text))

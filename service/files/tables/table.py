@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
+from service.domain.times import date_orders
 from service.files.tables import cells
 from service.files.tables.cells import Conventions
 from service.files.tables.header import column_key, find_header, split, width
 from service.files.tables.names import FoundNames, KnownNames
 from service.files.tables.row import PLAIN_JSON, ColumnIndex, Row, decoded
-from service.files.tables.text import LONGEST_LINE, FileError, Source, open_text
+from service.files.tables.text import LONGEST_LINE, FileError, FilePath, open_text
 
 _LOOK_AHEAD = 1000
 """How many rows are searched for a column's decimal mark or order of day and month."""
@@ -20,6 +21,9 @@ _NUMERIC = re.compile(r"[+-]?[\d.,]+")
 _NO_OPTIONS = Conventions()
 _JSON_LINE = re.compile(r'\s*\{\s*".*\}\s*')
 _MOST_REMARKS = 10
+
+_Readings = Callable[[str], Iterable[str]]
+"""Gives the conventions under which a text makes sense."""
 
 
 class TableReader:
@@ -35,17 +39,15 @@ class TableReader:
 
     def __init__(
         self,
-        source: Source,
+        source: FilePath,
         lines: Iterator[str],
         required: Sequence[str],
         conventions: Conventions,
     ) -> None:
         self.source, self._conventions, self.remarks = source, conventions, []
-        self._decimal_marks: dict[str, str | None] = {}
+        self._settled: dict[tuple[str, _Readings], str | None] = {}
         self.point_columns: set[str] = set()
         """The columns whose decimal mark is known to be a point."""
-        self._whole_marks: dict[str, str | None] = {}
-        self._date_orders: dict[str, str | None] = {}
         head = list(islice(lines, _LOOK_AHEAD))
         first = next((line.strip() for line in head if line.strip()), None)
         if first is None:
@@ -102,35 +104,30 @@ class TableReader:
 
     def decimal_mark(self, column: str, text: str) -> str | None:
         mark = self._conventions.decimal if self.separator else "."
-        mark = mark or self._convention(self._decimal_marks, cells.decimal_mark_of, column, text)
+        mark = mark or self._settle(column, text, cells.number_readings)
         if mark == ".":
             self.point_columns.add(column)
         # Semicolons suggest decimal commas, so in such a file 1.234 may be a whole number.
         return mark or ("." if self.separator != ";" and "," not in text else None)
 
     def whole_number_mark(self, column: str, text: str) -> str | None:
-        return self.decimal_mark(column, text) or self._convention(
-            self._whole_marks, cells.whole_number_mark_of, column, text
-        )
+        mark = self.decimal_mark(column, text)
+        return mark or self._settle(column, text, cells.whole_number_marks)
 
     def date_order(self, column: str, text: str) -> str | None:
-        return self._conventions.dates or self._convention(
-            self._date_orders, cells.date_order_of, column, text
-        )
+        return self._conventions.dates or self._settle(column, text, date_orders)
 
-    def _convention(
-        self,
-        known: dict[str, str | None],
-        find: Callable[[Iterator[str]], str | None],
-        column: str,
-        text: str,
-    ) -> str | None:
-        """Goes by the column's first rows, or else by the first later `text` that settles it."""
-        if column not in known:
-            known[column] = find(str(row.raw(column)).strip() for row in self._head)
-        if known[column] is None and not text.isdigit():
-            known[column] = find(iter([text]))
-        return known[column]
+    def _settle(self, column: str, text: str, readings: _Readings) -> str | None:
+        """The convention of the column's first value that has only one reading.
+
+        We search the first rows, and then each later `text` until one settles it.
+        """
+        if (key := (column, readings)) not in self._settled:
+            texts = (str(row.raw(column)).strip() for row in self._head)
+            self._settled[key] = _first_certain(texts, readings)
+        if self._settled[key] is None and not text.isdigit():
+            self._settled[key] = _first_certain([text], readings)
+        return self._settled[key]
 
     def _check_header(self, line: int, required: Sequence[str]) -> None:
         self.require(required, line)
@@ -197,9 +194,13 @@ class TableReader:
             yield Row(self, line, index_of, record, text if decoder is PLAIN_JSON else "")
 
 
+def _first_certain(texts: Iterable[str], readings: _Readings) -> str | None:
+    return next((found[0] for text in texts if len(found := list(readings(text))) == 1), None)
+
+
 @contextmanager
 def open_table(
-    source: Source,
+    source: FilePath,
     required: Sequence[str] = (),
     conventions: Conventions = _NO_OPTIONS,
     progress: Callable[[float], None] | None = None,

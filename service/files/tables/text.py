@@ -14,7 +14,7 @@ from typing import Any, Self
 from service.files.tables.cells import Conventions
 from service.files.tables.file_types import file_type_of
 
-Source = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 LONGEST_LINE = 16 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -26,7 +26,7 @@ _BINARY = re.compile(rb"[\x01-\x06\x10-\x19]")
 class FileError(ValueError):
     """A file that cannot be read. The message has the file, the line and the cause."""
 
-    def __init__(self, source: Source, line: int | None, cause: str) -> None:
+    def __init__(self, source: FilePath, line: int | None, cause: str) -> None:
         name = "standard input" if source == "-" else os.fspath(source)
         super().__init__(f"{name}, line {line}: {cause}" if line else f"{name}: {cause}")
 
@@ -37,7 +37,7 @@ class FileError(ValueError):
 
 @contextmanager
 def open_text(
-    source: Source,
+    source: FilePath,
     encoding: str = Conventions.encoding,
     progress: Callable[[float], None] | None = None,
     wanted: str | None = None,
@@ -90,7 +90,7 @@ def open_text(
 
 
 def _check_is_text(
-    source: Source, file: io.BufferedReader, encoding: str, wanted: str | None
+    source: FilePath, file: io.BufferedReader, encoding: str, wanted: str | None
 ) -> None:
     start = file.peek(_START)[:_START]
     if file_type := file_type_of(start, file.read):

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from service.files.tables import FileError, open_table
+from service.files.tables.table import open_table
+from service.files.tables.text import FileError
 
 TABLE = b"arm,probability,reward\nred,1,1\n"
 NOISE = random.Random(0).randbytes(20_000)

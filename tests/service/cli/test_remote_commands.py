@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from service.cli import COMMANDS, main
 from service.cli.exits import UnreachableError
 from service.cli.remote import Remote
-from service.files.tables import open_table
+from service.files.tables.table import open_table
 
 
 @pytest.fixture

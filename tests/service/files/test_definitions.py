@@ -1,7 +1,7 @@
 import pytest
 
 from service.files.definitions import read_definitions
-from service.files.tables import FileError
+from service.files.tables.text import FileError
 
 
 @pytest.fixture

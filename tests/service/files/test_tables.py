@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.files.tables import Conventions, FileError, open_table, parse_time
+from service.files.tables.cells import Conventions, parse_time
+from service.files.tables.table import open_table
+from service.files.tables.text import FileError
 
 CLEAN = "arm,reward_sum,count\nred,1.5,1200\ngrün,0.25,7\n"
 VALUES = [("red", 1.5, 1200), ("grün", 0.25, 7)]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from service.cli.arguments import Decorator, NumberList, NumberRange, integer_option
+from service.cli.arguments import Decorator, NumberList, float_option, integer_option
 from service.cli.commands.simulate.compare import compares
 from service.cli.commands.simulate.context import context
 from service.cli.commands.simulate.published import published
@@ -35,12 +35,6 @@ def _means(default: str, kind: NumberList = _RATES, text: str = "Each arm's rate
     return click.option("--means", type=kind, default=default, show_default=True, help=text)
 
 
-def _amount(name: str, default: float, most: float, text: str) -> Decorator:
-    return click.option(
-        name, type=NumberRange(0, most), default=default, show_default=True, help=text
-    )
-
-
 @command.command()
 @_means("0.5,0.45,0.4,0.3")
 @compares(*_STOCHASTIC, "kl_ucb")
@@ -53,7 +47,7 @@ def bernoulli(means: list[float]) -> "World":
 
 @command.command()
 @_means("0,-0.3", NumberList(), "Each arm's mean.")
-@_amount("--sigma", 1.0, 1e6, "The standard deviation of the noise.")
+@float_option("--sigma", 1.0, least=0, most=1e6, help="The standard deviation of the noise.")
 @compares(*_STOCHASTIC[1:], "etc:m=50")
 def gaussian(means: list[float], sigma: float) -> "World":
     """Arms that pay their mean plus normal noise."""
@@ -86,7 +80,9 @@ def drifting(means: list[float], period: int) -> "World":
 
 @command.command()
 @_means("0.6,0.5,0.45,0.4,0.3")
-@_amount("--slack", 0.05, 1, "How much looser than the truth the pseudo-rewards are.")
+@float_option(
+    "--slack", 0.05, least=0, most=1, help="How much looser than the truth the pseudo-rewards are."
+)
 @compares("ucb", "correlated_ucb", "thompson", "correlated_thompson")
 def correlated(means: list[float], slack: float) -> "World":
     """Arms that succeed together, with known pseudo-rewards."""
@@ -123,7 +119,9 @@ def oblivious(means: list[float], target: PolicySpec) -> "World":
     "--prices", type=NumberList(1e-6), default="6,8,10,12", show_default=True, help="Rising."
 )
 @_means("0.9,0.8,0.7,0.5", text="The share of visitors willing to pay each price.")
-@_amount("--loyal", 0.3, 1, "The share of visitors who never go to the competitor.")
+@float_option(
+    "--loyal", 0.3, least=0, most=1, help="The share of visitors who never go to the competitor."
+)
 @compares("auto", "ucb", "exp3", "exp3_ix", "tsallis_inf")
 def adaptive(prices: list[float], means: list[float], loyal: float) -> "World":
     """A competitor who undercuts our last price. Regret is in money."""

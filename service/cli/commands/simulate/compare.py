@@ -1,5 +1,6 @@
 """What every world's command shares: the options, and running the policies."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import wraps
@@ -178,10 +179,8 @@ def _scores(
 
     if setup.runs * min(setup.learn_every, setup.rounds) * world.problem.arms > _MOST_CELLS:
         raise click.UsageError(f"runs x arms x --learn-every may be at most {_MOST_CELLS:,}")
-    steps, done = (
-        sum(map(len, by_policy.values())) * -(-setup.rounds // setup.learn_every),
-        count(1),
-    )
+    steps = sum(map(len, by_policy.values())) * math.ceil(setup.rounds / setup.learn_every)
+    done = count(1)
     with progress_bar("Simulating") as show_share:
         try:
             return {

@@ -18,7 +18,7 @@ from service.cli.output import (
     progress_bar,
 )
 from service.cli.policy_specs import PolicySpec
-from service.files.tables import Conventions
+from service.files.tables.cells import Conventions
 
 if TYPE_CHECKING:
     from policies.simulation.comparison import Setup
@@ -101,9 +101,8 @@ def worlds(names: Sequence[str], specs: Sequence[PolicySpec], as_json: bool, **s
     for name in names or TRIALS:
         world, rounds, learn_every = TRIALS[name]
         players = _players(specs, world) | {"auto, told nothing": partial(Blind, Auto())}
-        scores[name] = _scores(
-            world, players, Setup(rounds, learn_every=learn_every, **sizes), name
-        )
+        setup = Setup(rounds, learn_every=learn_every, **sizes)
+        scores[name] = _scores(world, players, setup, name)
     if as_json:
         print_json(scores)
         return
@@ -117,10 +116,8 @@ def worlds(names: Sequence[str], specs: Sequence[PolicySpec], as_json: bool, **s
 def _players(specs: Sequence[PolicySpec], world: "World") -> dict[str, "NewPlayer"]:
     from policies.simulation.players import playing
 
-    return {
-        spec.label: playing(bandit_policy_for(spec, [world], "here there is none"))
-        for spec in specs
-    }
+    refusal = "here there is none"
+    return {spec.label: playing(bandit_policy_for(spec, [world], refusal)) for spec in specs}
 
 
 def _scores(

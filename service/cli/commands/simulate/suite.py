@@ -13,7 +13,7 @@ from service.cli.exits import RefusedError
 from service.cli.files import FILE, reading, table_options
 from service.cli.output import json_option, print_json, print_table, progress_bar
 from service.cli.policy_specs import PolicySpec
-from service.files.tables import Conventions
+from service.files.tables.cells import Conventions
 
 if TYPE_CHECKING:
     from policies.core.base import Policy
