@@ -105,9 +105,8 @@ class _Parser:
         rule = "exact" if is_export(table) else None
         # The cells of a CSV have lost their outer spaces, so the names in its lists must too.
         self._trim = str.strip if table.separator else str
-        found: Callable[[str | None], FoundNames] = (
-            FoundNames if options.arms else table.found_names
-        )
+        # The log of a running experiment needs no remarks on how its names are spelled.
+        found: Callable[..., FoundNames] = FoundNames if options.arms else table.found_names
         self._names = found(rule)
         # Joining two categories by mistake costs the model a little, and biases no estimate.
         self._values: dict[str, FoundNames] = defaultdict(lambda: found(rule or "loose"))
@@ -214,9 +213,8 @@ class _Builder:
             margin = price - unit_cost
         if listed not in self._set_of_list:
             arms = frozenset(map(self._arm, self._eligible_lists[listed]))
-            self._set_of_list[listed] = self._eligible_sets.setdefault(
-                arms, len(self._eligible_sets)
-            )
+            index = self._eligible_sets.setdefault(arms, len(self._eligible_sets))
+            self._set_of_list[listed] = index
         self._has_zeros |= has_zeros
         self._values.extend((arm, probability, reward, margin, self._set_of_list[listed]))
         if self._slot_is_context:

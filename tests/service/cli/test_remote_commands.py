@@ -235,6 +235,7 @@ def test_mistakes_name_their_fix_and_have_their_own_exit_codes(run, new_experime
     name = new_experiment()
     assert "Did you mean 'stats'" in run("stat", code=2)
     assert "--event-id" in run("feedback", "id", "1", "--eventid", "x", code=2)
+    assert "should be a number" in run("stats", name, "--watch", "--interval", "nan", code=2)
     assert "manyarms serve" in run("list", "--url", closed_url, code=3)
     assert "no-such-name" in run("stats", "no-such-name", code=5)
     assert "eligible" in run("choose", name, "--eligible", "blue", code=1)
