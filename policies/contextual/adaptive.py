@@ -66,11 +66,8 @@ class AdaptiveLinear(LinearPolicy):
             fit, posterior = changed, learned_posterior(changed)
         stats = fit.stats
         traffic, trial = stats.count.mean(), stats.trial
-        forecast, unit = (
-            Forecast(fit, posterior, (traffic / constants.TRUSTED_FOR) ** 2),
-            np.abs(fit.unit),
-        )
-        least = np.minimum(fit.value_of(0.0), fit.value_of(1.0))
+        forecast = Forecast(fit, posterior, slack=(traffic / constants.TRUSTED_FOR) ** 2)
+        unit, least = np.abs(fit.unit), np.minimum(fit.value_of(0.0), fit.value_of(1.0))
         has_bonus = (bonus := _trial_bonus(fit)).any()
         # Arms that have barely begun their trial, when most others are past theirs.
         late = (stats.count < trial / 2) & (np.median(stats.count) > trial)
@@ -81,10 +78,8 @@ class AdaptiveLinear(LinearPolicy):
             # A line can predict less than is possible, and the arm would then never be tried.
             np.maximum(values, least, out=values)
             errors = np.sqrt(_widened(variances, traffic, trial)) * unit + _LEAST_ERROR
-            indices, per_spread = (
-                values + constants.OPTIMISM * errors,
-                1 / (constants.SPREAD * errors),
-            )
+            indices = values + constants.OPTIMISM * errors
+            per_spread = 1 / (constants.SPREAD * errors)
             if has_bonus:
                 indices += bonus * _untried(variances * trial)
 

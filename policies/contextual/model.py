@@ -167,8 +167,7 @@ class JointPosterior:
         arms = self.arms
         own = arms.root.mT @ rng.standard_normal((*self.mean.shape, draws))
         shared = self._shared_root.T @ rng.standard_normal((len(self.shared_mean), draws))
-        deviations: Floats = (own + arms.covariance @ arms.for_arms(shared)) * arms.size[:, None]
-        return deviations
+        return (own + arms.covariance @ arms.for_arms(shared)) * arms.size[:, None]
 
     def _shared_for_arms(self) -> Floats:
         """(K, D, D): the covariance of what the shared coefficients add to each arm's."""

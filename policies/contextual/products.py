@@ -45,8 +45,7 @@ def unpack(packed: Floats, width: int) -> Floats:
 
 def first_row(packed: Floats, width: int) -> Floats:
     """(..., D + 1) plain sums of the columns and the reward, since column 0 is constant."""
-    row: Floats = packed[..., _places(width + 1)[0]]
-    return row
+    return packed[..., _places(width + 1)[0]]
 
 
 def rebase(table: Floats, width: int, block: slice, change: Floats) -> None:

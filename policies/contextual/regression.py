@@ -69,7 +69,7 @@ class Forecast:
         mean, covariance = posterior.mean, posterior.covariance
         if slack:
             shift, spread = posterior.with_wider_constant(slack)
-            # An unlucky arm keeps the support of the others, or it would be dropped too soon.
+            # The mean may only rise, or an unlucky arm would be dropped too soon.
             mean = mean + shift * (shift[:, :1] * fit.unit[:, None] > 0)
             # Exceptions are rare, so one trial is enough. After it, only a raised mean counts.
             untried = 1 / (1 + fit.stats.count[:, None] / fit.stats.trial)

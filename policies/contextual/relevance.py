@@ -74,8 +74,7 @@ def _measurements(
 def _log_likelihoods(precision: Floats, weighted: Floats, variances: Floats = VARIANCES) -> Floats:
     """The log likelihood of each candidate variance, along the last axis."""
     ratio = precision * variances
-    fits: Floats = (np.square(weighted) * variances / (1 + ratio) - np.log1p(ratio)) / 2
-    return fits
+    return (np.square(weighted) * variances / (1 + ratio) - np.log1p(ratio)) / 2
 
 
 def _log_likelihoods_of_spread(precision: Floats, weighted: Floats, broad: Floats) -> Floats:

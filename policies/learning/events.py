@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from policies.core.problem import Bools, Contexts, Floats, Ints
+from policies.core.base import Policy
+from policies.core.problem import Bools, Contexts, Floats, Ints, Observations
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,7 @@ class Events(Changes):
 
     @cached_property
     def first_answer(self) -> Bools:
-        first: Bools = np.isnan(self.before) & ~np.isnan(self.after)
-        return first
+        return np.isnan(self.before) & ~np.isnan(self.after)
 
     @cached_property
     def unanswered_change(self) -> Floats:
@@ -106,3 +106,21 @@ class Events(Changes):
         picked = (~np.isnan(reward) & (weight != 0)).nonzero()[0]
         rows = picked % count
         return rows, np.where(picked < count, layer[rows], 0), weight[picked], reward[picked]
+
+    def observations(
+        self, rows: Ints, layer: Ints, weight: Floats, reward: Floats, made: int, policy: Policy
+    ) -> Observations:
+        """These rows with rescaled rewards, as the policy sees them after `made` decisions."""
+        eligible = None if policy.separable else self.eligible
+        return Observations(
+            layer=layer,
+            arm=self.arm[rows],
+            reward=reward,
+            square=reward * reward,
+            weight=weight,
+            probability=self.probability[rows],
+            note=self.note[rows],
+            age=(made - 1 - self.number[rows]).astype(np.float64),
+            eligible=eligible[rows] if eligible is not None and len(eligible) > 1 else eligible,
+            contexts=self.contexts and self.contexts.take(rows),
+        )

@@ -6,8 +6,10 @@
 - The policy's tables may end in import layers: see `LayeredLearner.import_groups`.
 """
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +60,11 @@ class LayeredLearner(Learner):
         the exposure that the row lacked, always by the latest estimate."""
         self.history: Floats | None = None
         """(L, K, 4): the totals of decisions that were made before this policy took over."""
+
+    def ensure_history(self) -> Floats:
+        if self.history is None:
+            self.history = np.zeros((self.layers, self.problem.arms, 4))
+        return self.history
 
     def add_layers(self, more: int) -> None:
         for name, table in self.sums.items():
@@ -134,6 +141,19 @@ class LayeredLearner(Learner):
             self.import_groups = self.import_groups[:0]
             for name, table in self.sums.items():
                 self.state[name] = table[: self.layers].copy()
+
+    def arrays(self) -> dict[str, Any]:
+        tables = {f"policy.{name}": table for name, table in self.state.items()}
+        history = {} if self.history is None else {"history": self.history}
+        return {**tables, **history, "lower_groups": self.import_groups}
+
+    def restore(self, arrays: Mapping[str, Floats]) -> None:
+        """Raises ValueError if the stored tables are not the ones that this learner has."""
+        state = {k.removeprefix("policy."): v for k, v in arrays.items() if k.startswith("policy.")}
+        shapes = {name: table.shape for name, table in state.items()}
+        if shapes != {name: table.shape for name, table in self.state.items()}:
+            raise ValueError(f"the stored tables are not those of {self.policy.name}: {shapes}")
+        self.state, self.history = state, arrays.get("history")
 
     @property
     def _most_import_layers(self) -> int:

@@ -120,11 +120,12 @@ class LearnedState:
     ) -> None:
         if not len(rows):
             return
+        policy, problem = self.learner.policy, self.learner.problem
         number, arm, exposure = events.number[rows], events.arm[rows], events.exposure[rows]
         np.add.at(self.observed, layer, weight)
         add_totals(self.totals, layer, arm, weight, reward, exposure)
         # Not clipped: a reward from before a change of range must be subtracted as it was added.
-        seen = self._observations(events, rows, layer, weight, self.learner.problem.rescale(reward))
+        seen = events.observations(rows, layer, weight, problem.rescale(reward), self.made, policy)
         if self.exposure.has_slates:
             origin = self.past_settings.origins(self.learner, number)
             self.exposure.add_served(seen, events.position[rows], origin, number)
@@ -132,20 +133,21 @@ class LearnedState:
         if (first := max(self.since, self.windows.skipped)) and events.number.min() < first:
             if (old := (self.windows.skipped <= number) & (number < self.since)).any():
                 outcomes = weight[old], reward[old], exposure[old]
-                add_totals(self._history(), layer[old], arm[old], *outcomes)
+                add_totals(self.learner.ensure_history(), layer[old], arm[old], *outcomes)
             seen, rows = seen.take(number >= first), rows[number >= first]
-        if len(rows) and not self.learner.policy.needs_full_feedback:
+        if len(rows) and not policy.needs_full_feedback:
             self._teach(seen, None, events, rows)
 
     def _learn_full(self, events: Events, rows: Ints, rewards: Floats) -> None:
         self.observed[0] += len(rows)
         self.totals[0] += _totals_of(rewards)
         if (old := events.number[rows] < self.since).any():
-            self._history()[0] += _totals_of(rewards[old])
+            self.learner.ensure_history()[0] += _totals_of(rewards[old])
         if len(rows := rows[~old]):
             rescale = self.learner.problem.rescale
+            layer, weight = np.zeros_like(rows), np.ones(len(rows))
             played = rescale(events.after[rows]).clip(0.0, 1.0)
-            seen = self._observations(events, rows, np.zeros_like(rows), np.ones(len(rows)), played)
+            seen = events.observations(rows, layer, weight, played, self.made, self.learner.policy)
             self._teach(seen, rescale(rewards[~old]).clip(0.0, 1.0), events, rows)
 
     def _teach(
@@ -157,28 +159,6 @@ class LearnedState:
             seen = replace(seen, note=seen.note * past.note_factors(number))
             extra = past.extra_halvings(self.learner, number, time)
         self.learner.learn(seen, rewards, self.time - time, extra)
-
-    def _observations(
-        self, events: Events, rows: Ints, layer: Ints, weight: Floats, reward: Floats
-    ) -> Observations:
-        eligible = None if self.learner.policy.separable else events.eligible
-        return Observations(
-            layer=layer,
-            arm=events.arm[rows],
-            reward=reward,
-            square=reward * reward,
-            weight=weight,
-            probability=events.probability[rows],
-            note=events.note[rows],
-            age=(self.made - 1 - events.number[rows]).astype(np.float64),
-            eligible=eligible[rows] if eligible is not None and len(eligible) > 1 else eligible,
-            contexts=events.contexts.take(rows) if events.contexts else None,
-        )
-
-    def _history(self) -> Floats:
-        if self.learner.history is None:
-            self.learner.history = np.zeros(self.totals.shape)
-        return self.learner.history
 
     # Stalls in feedback
 
@@ -328,12 +308,10 @@ class LearnedState:
             "earlier_terms": self.past_settings.rows,
             "clocks": np.array([self.made, self.time, self.since, self.since_time]),
             "totals": self.totals,
-            **({} if self.learner.history is None else {"history": self.learner.history}),
             "observed": self.observed,
-            "lower_groups": self.learner.import_groups,
             **self.exposure.arrays(),
             **self.windows.arrays(),
-            **{f"policy.{name}": array for name, array in self.learner.state.items()},
+            **self.learner.arrays(),
         }
 
     def restore(self, arrays: Mapping[str, Floats]) -> None:
@@ -349,21 +327,13 @@ class LearnedState:
             import_groups = arrays["lower_groups"].astype(np.int64)
         self.windows.restore(arrays)
         self._new_learner(policy, problem, import_groups)
-        self.learner.history = arrays.get("history")
-        stored = {
-            k.removeprefix("policy."): v for k, v in arrays.items() if k.startswith("policy.")
-        }
-        if _shapes(stored) == _shapes(self.learner.state):
-            self.learner.state = stored
-        elif is_format_1:
+        try:
+            self.learner.restore(arrays)
+        except ValueError:
+            if not is_format_1:
+                raise
             # Before the first release, `auto` had other tables.
             self._start_from_totals(policy, problem)
-        else:
-            raise ValueError(f"the stored tables are not those of {policy.name}: {_shapes(stored)}")
-
-
-def _shapes(state: State) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in state.items()}
 
 
 def _totals_of(rewards: Floats) -> Floats:

@@ -28,7 +28,7 @@ from policies.learning.gaps import Gap, LongGap, PastGaps
 _MOST_ASSUMED = 20.0
 """A rate of answers that was not measured here counts as at most this many answers."""
 _BUSY = 0.25
-"""An arm with less than this share of a typical decision's arm's traffic was only probed."""
+"""An arm with less than this share of a typical busy arm's traffic was only probed."""
 _PROBES, _PROBES_FADE = 0.04, 1000.0
 """The share of traffic for probes. It falls once about so many answers are missing."""
 
@@ -102,11 +102,10 @@ class StallDetector:
             self._past = PastGaps(float(weight * answers), float(weight * decisions))
 
     def follow(self, events: Events) -> list[Step]:
-        """Take in a batch, and say what to do on the way."""
-        counts = (events.counted > 0) & ~np.isnan(events.default)
-        columns = events.number, events.arm, events.heard, counts
-        number, arm, heard, adds_default = (column.tolist() for column in columns)
-        batch, start = _Batch(number, arm, heard, adds_default, []), 0
+        """Follow a batch of events, and return the actions to take within it."""
+        adds_default = (events.counted > 0) & ~np.isnan(events.default)
+        columns = events.number, events.arm, events.heard, adds_default
+        batch, start = _Batch._make([*(column.tolist() for column in columns), []]), 0
         for no_answers, group in groupby(np.isnan(events.after).tolist()):
             stop = start + len(list(group))
             (self._on_decisions if no_answers else self._on_answers)(batch, start, stop)
@@ -139,7 +138,7 @@ class StallDetector:
 
     @property
     def _waiting(self) -> bool:
-        """Nothing has been heard since the freeze began."""
+        """No answer has come since the freeze began."""
         return self._has_frozen_layer and self._long_gap is None
 
     @property
@@ -202,9 +201,8 @@ class StallDetector:
                 batch.steps.append(Step(row, Action.STALL, self.lead))
             if number >= long_gap.end:
                 lost = long_gap.stalled and long_gap.lateness > 1
-                self._end_stall(
-                    long_gap, Action.SKIP if lost else Action.UNFREEZE, row, batch.steps
-                )
+                action = Action.SKIP if lost else Action.UNFREEZE
+                self._end_stall(long_gap, action, row, batch.steps)
                 return row
             long_gap.answers += 1
             long_gap.numbers += number - long_gap.start

@@ -38,8 +38,7 @@ def turn_shares(index: Index, pulls: Floats, eligible: Bools, turns: Floats) -> 
 
     def turns_above(level: Floats) -> Floats:
         wanted = np.maximum(np.ceil(index.pulls_at(level) - pulls), 0.0)
-        taken: Floats = np.minimum(wanted, turns) * eligible
-        return taken
+        return np.minimum(wanted, turns) * eligible
 
     def highest(scores: Floats) -> Floats:
         top: Floats = np.where(eligible, scores, -np.inf).max(axis=1, keepdims=True)
