@@ -135,7 +135,7 @@ def _job(world: str, job_options: "JobOptions", conventions: Conventions, **give
     from loadtest.traffic.jobs.clicks import Clicks
     from loadtest.traffic.jobs.pricing import Pricing
     from loadtest.traffic.jobs.routing import Routing
-    from service.files.upworthy import HEADLINE_COLUMNS, headline_rates
+    from service.files.worlds.upworthy import HEADLINE_COLUMNS, headline_rates
 
     for option in sorted(set().union(*_WORLD_OPTIONS.values()) - _WORLD_OPTIONS[world]):
         if given[option] is not None:

@@ -63,7 +63,7 @@ def labelled(
     Each label is an arm, the other columns are the context, and only the right label pays.
     """
     from policies.simulation.comparison import Setup
-    from service.files.labelled_table import read_labelled
+    from service.files.worlds.labelled_table import read_labelled
 
     with reading(file, [label, *ignore, *text], conventions) as source:
         world = read_labelled(source, label, ignore, text)

@@ -31,7 +31,7 @@ def _world_from_table(command: Callable[..., None]) -> Callable[..., None]:
     @table_options
     @wraps(command)
     def with_world(file: str, conventions: Conventions, **rest: Any) -> None:
-        from service.files.outcome_table import read_outcomes
+        from service.files.worlds.outcome_table import read_outcomes
 
         options = {x: rest.pop(x) for x in ("ignore", "truth", "costs", "low", "high")}
         required = [name for name in (*options["ignore"], options["truth"]) if name]

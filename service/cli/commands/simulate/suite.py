@@ -52,7 +52,7 @@ def suite(
     from policies.simulation.suite.fresh import FRESH
     from policies.simulation.suite.scores import play_suite
     from policies.simulation.suite.trials import FURTHER, MAIN, headline_trial
-    from service.files.upworthy import HEADLINE_COLUMNS, headline_rates
+    from service.files.worlds.upworthy import HEADLINE_COLUMNS, headline_rates
 
     extra = {}
     if upworthy:

@@ -13,7 +13,7 @@ from service.files.tables.header import column_key
 from service.files.tables.row import Row
 from service.files.tables.table import TableReader
 from service.files.tables.text import FileError
-from service.files.total_row import refuse_totals
+from service.files.worlds.total_row import refuse_totals
 
 _MOST_LISTED = 50
 """A column of text with more distinct values than this is declared as any text."""

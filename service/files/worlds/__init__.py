@@ -1,0 +1,1 @@
+"""Reads the tables from which simulated worlds are made."""
