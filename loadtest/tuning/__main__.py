@@ -11,7 +11,7 @@ from loadtest.tuning.search import Values, current_values, search, using
 from policies.simulation.comparison import Setup
 from policies.simulation.suite.trials import FURTHER, MAIN, Trial, headline_trial
 from service.files.tables.table import open_table
-from service.files.worlds.upworthy import HEADLINE_COLUMNS, headline_rates
+from service.files.worlds import HEADLINE_COLUMNS, headline_rates
 
 _WORLDS = {name: trial for name, trial in (MAIN | FURTHER).items() if name != "delayed"}
 """`delayed` is left out because it is played one run at a time, which is 25 times slower."""

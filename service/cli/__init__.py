@@ -4,7 +4,7 @@ import io
 import sys
 from difflib import get_close_matches
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import click
 from click.shell_completion import CompletionItem
@@ -35,10 +35,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(
-            f"service.cli.commands.{COMMANDS[cmd_name][0]}"
-        ).command
-        return command
+        module, _ = COMMANDS[cmd_name]
+        return cast(click.Command, import_module(f"service.cli.commands.{module}").command)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

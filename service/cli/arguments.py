@@ -26,6 +26,7 @@ def float_option(name: str, default: float, least: float, most: float, help: str
     return click.option(name, type=kind, default=default, show_default=True, help=help)
 
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 seed_option = integer_option("--seed", 0, least=0)
 pending_option = click.option(
     "--include-pending",

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _UNWRAPPED = 10_000
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-
 
 def print_json(value: Any, indent: int | None = 2) -> None:
     click.echo(json.dumps(value, indent=indent))

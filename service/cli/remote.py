@@ -1,7 +1,7 @@
 """How commands call a running service. Every failure becomes a message that names the fix."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -46,10 +46,10 @@ class Remote:
         import httpx
 
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
-        self.key = key.strip() if key else None
-        if self.key and not (self.key.isascii() and self.key.isprintable()):
+        key = key.strip() if key else None
+        if key and not (key.isascii() and key.isprintable()):
             raise click.BadParameter("a key has only printable ASCII", param_hint="--key")
-        self.headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
         try:
             self._http = httpx.Client(
                 base_url=self.url,
@@ -84,13 +84,10 @@ class Remote:
         except ValueError as error:
             raise exits.RefusedError(f"This cannot be sent as JSON: {error}.") from None
         try:
-            response = self._http.send(request, stream=True)
-            try:
+            with closing(self._http.send(request, stream=True)) as response:
                 if not response.is_success:
                     raise self._refusal(response)
                 yield response
-            finally:
-                response.close()
         except httpx.RequestError as error:
             raise exits.UnreachableError(
                 f"No answer from {self._shown_url} ({str(error) or type(error).__name__}). "
@@ -144,8 +141,7 @@ def remote_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--key", envvar="MANYARMS_KEY", show_envvar=True, help="Its key, if it has any.")
     @wraps(command)
     def with_remote(url: str, key: str | None, **rest: Any) -> None:
-        remote = Remote(url, key)
-        click.get_current_context().call_on_close(remote.close)
-        command(remote=remote, **rest)
+        with closing(Remote(url, key)) as remote:
+            command(remote=remote, **rest)
 
     return with_remote

@@ -15,6 +15,8 @@ _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)
 _UNSIGNED_OFFSET = re.compile(r":\d\d(?:[.,]\d+)?(?: [AP]M)? +(?:0\d|1[0-4])(?::?\d\d)?$")
 _NAME_AND_OFFSET = re.compile(r":\d\d.*(?:[A-Z]{3}|[Zz])[+-][0:]*[1-9]")
 _REGION = re.compile(r"[A-Z][A-Za-z]+/[A-Z][A-Za-z_/]+")
+_NOT_A_DATE = "is not a date; write it like 2027-01-31 or 2027-01-31T14:30:00Z"
+_NAMED_ZONE = "names the zone {}; write its offset instead, like +01:00"
 
 
 class DateOrderError(ValueError):
@@ -59,13 +61,13 @@ def _parse_free_form(text: str, dates: str | None) -> datetime:
     from dateutil import parser
 
     if len(text) > _LONGEST:
-        raise _not_a_date()
+        raise ValueError(_NOT_A_DATE)
     if _UNSIGNED_OFFSET.search(text):  # the parser would take it for the time of day
         raise ValueError("has an offset with no sign; in a URL, write + as %2B")
     if _NAME_AND_OFFSET.search(text):  # POSIX and people give GMT+1 opposite meanings
         raise ValueError("has both a zone's name and an offset; write only the offset")
     if region := _REGION.search(text):
-        raise _named_zone(region[0])
+        raise ValueError(_NAMED_ZONE.format(region[0]))
     orders = date_orders(text)
     if dates and orders and dates not in orders:
         raise ValueError(f"is not a date in a column whose order is {dates}")
@@ -82,20 +84,12 @@ def _parse_free_form(text: str, dates: str | None) -> datetime:
         return readings.pop()
     if len(readings) == len(orders) == 2:
         raise DateOrderError("could have the day or the month first")
-    raise _not_a_date()
+    raise ValueError(_NOT_A_DATE)
 
 
 def _zone(name: str | None, offset: int | None) -> int | None:
     if name and offset is None:
-        raise _named_zone(name)
+        raise ValueError(_NAMED_ZONE.format(name))
     if offset and abs(offset) >= 24 * 3600:
-        raise _not_a_date()
+        raise ValueError(_NOT_A_DATE)
     return offset
-
-
-def _named_zone(name: str) -> ValueError:
-    return ValueError(f"names the zone {name}; write its offset instead, like +01:00")
-
-
-def _not_a_date() -> ValueError:
-    return ValueError("is not a date; write it like 2027-01-31 or 2027-01-31T14:30:00Z")

@@ -1,5 +1,3 @@
-"""`manyarms apply`: make the service's experiments match a file."""
-
 import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -7,8 +5,9 @@ from typing import Any
 import click
 
 from service.cli import exits
+from service.cli.arguments import json_option
 from service.cli.files import FILE, remark
-from service.cli.output import json_option, print_json, printable, progress_bar
+from service.cli.output import print_json, printable, progress_bar
 from service.cli.remote import Remote, experiment_path, remote_options
 from service.files.definition_changes import FieldChange, changes_between
 from service.files.definitions import NamedDefinition, read_definitions

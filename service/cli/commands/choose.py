@@ -1,5 +1,3 @@
-"""`manyarms choose`: ask for one decision."""
-
 import json
 import math
 from contextlib import suppress
@@ -7,8 +5,8 @@ from contextlib import suppress
 import click
 
 from service.cli import exits
-from service.cli.arguments import pairs, without_empty
-from service.cli.output import json_option, print_json, print_table, printable
+from service.cli.arguments import json_option, pairs, without_empty
+from service.cli.output import print_json, print_table, printable
 from service.cli.remote import Remote, experiment_path, remote_options
 
 

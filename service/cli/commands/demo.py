@@ -1,5 +1,3 @@
-"""`manyarms demo`."""
-
 import os
 import secrets
 import threading

@@ -1,5 +1,3 @@
-"""`manyarms evaluate`: what would another arm, split or policy have earned?"""
-
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -12,16 +10,15 @@ from typing import Any
 import click
 
 from service.cli import exits
-from service.cli.arguments import Moment, column_option, first_position_option, pending_option
-from service.cli.files import FILE, reading, table_options
-from service.cli.output import (
+from service.cli.arguments import (
+    Moment,
+    column_option,
+    first_position_option,
     json_option,
-    plural,
-    print_json,
-    print_table,
-    printable,
-    progress_bar,
+    pending_option,
 )
+from service.cli.files import FILE, reading, table_options
+from service.cli.output import plural, print_json, print_table, printable, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, experiment_path, remote_options, warn_of_gone
 from service.files.tables.cells import AmbiguousError, Conventions
@@ -166,11 +163,8 @@ def _shares(known: KnownNames, split: str) -> dict[str, float]:
         shares = {name.strip(): float(share) for name, _, share in parts}
     except ValueError:
         shares = {}
-    if (
-        len(shares) != len(parts)
-        or min(shares.values()) < 0
-        or not 0 < sum(shares.values()) < 1e300
-    ):
+    total = sum(shares.values())
+    if len(shares) != len(parts) or min(shares.values()) < 0 or not 0 < total < 1e300:
         raise click.BadParameter(f"{split!r} should be like red=9,green=1", param_hint="--split")
     named = {_arm(known, name): share for name, share in shares.items()}
     if len(named) < len(shares):

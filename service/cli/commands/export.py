@@ -1,5 +1,3 @@
-"""`manyarms export`: save an experiment's decision log."""
-
 import gzip
 import sys
 from collections.abc import Iterable, Iterator

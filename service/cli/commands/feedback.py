@@ -1,9 +1,7 @@
-"""`manyarms feedback`: report one outcome."""
-
 import click
 
-from service.cli.arguments import Moment, pairs, without_empty
-from service.cli.output import json_option, print_json
+from service.cli.arguments import Moment, json_option, pairs, without_empty
+from service.cli.output import print_json
 from service.cli.remote import Remote, remote_options
 
 _MEANINGS = {

@@ -1,14 +1,12 @@
-"""`manyarms import`: warm-start an experiment from past data."""
-
 from functools import partial
 from typing import Any
 
 import click
 
 from service.cli import exits
-from service.cli.arguments import column_option, first_position_option, pending_option
+from service.cli.arguments import column_option, first_position_option, json_option, pending_option
 from service.cli.files import FILE, reading, remark, table_options
-from service.cli.output import json_option, plural, print_json, print_table, progress_bar
+from service.cli.output import plural, print_json, print_table, progress_bar
 from service.cli.remote import Remote, experiment_path, remote_options
 from service.files.decision_log import LogOptions, required_columns
 from service.files.import_rows import ImportFile

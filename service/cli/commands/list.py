@@ -1,8 +1,7 @@
-"""`manyarms list`: the experiments at a glance."""
-
 import click
 
-from service.cli.output import json_option, print_json, print_table
+from service.cli.arguments import json_option
+from service.cli.output import print_json, print_table
 from service.cli.remote import Remote, remote_options
 
 

@@ -1,5 +1,3 @@
-"""`manyarms loadtest`."""
-
 import math
 import re
 import secrets
@@ -9,11 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import NumberList, NumberRange, float_option, integer_option, seed_option
+from service.cli.arguments import (
+    NumberList,
+    NumberRange,
+    float_option,
+    integer_option,
+    json_option,
+    seed_option,
+)
 from service.cli.exits import ConflictError, RefusedError
 from service.cli.files import FILE, reading, table_options
-from service.cli.loadtest_report import show_report
-from service.cli.output import json_option, print_json, printable, progress_bar
+from service.cli.output import plural, print_json, print_table, printable, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, remote_options
 from service.domain import limits
@@ -32,6 +36,7 @@ _WORLD_OPTIONS = {
     "routing": set(),
 }
 _FEWEST_ITEMS = 100
+_DIFFERENCES_SHOWN = 10
 
 
 @click.command()
@@ -107,7 +112,7 @@ def command(
             with progress_bar("Sending") as show_share:
                 uvloop.run(driver.run(load, show_share))
             report = {"world": world, "kept": keep, **report_of(driver, remote.call)}
-            (print_json if as_json else show_report)(report)
+            (print_json if as_json else _print)(report)
     except NameTaken as taken:
         raise ConflictError(
             f"{printable(taken)} exists and starts with {name}-. Give another --name, or none."
@@ -135,7 +140,7 @@ def _job(world: str, job_options: "JobOptions", conventions: Conventions, **give
     from loadtest.traffic.jobs.clicks import Clicks
     from loadtest.traffic.jobs.pricing import Pricing
     from loadtest.traffic.jobs.routing import Routing
-    from service.files.worlds.upworthy import HEADLINE_COLUMNS, headline_rates
+    from service.files.worlds import HEADLINE_COLUMNS, headline_rates
 
     for option in sorted(set().union(*_WORLD_OPTIONS.values()) - _WORLD_OPTIONS[world]):
         if given[option] is not None:
@@ -159,3 +164,57 @@ def _job(world: str, job_options: "JobOptions", conventions: Conventions, **give
         case "pricing":
             return Pricing(job_options, size or 300)
     return Routing(job_options)
+
+
+def _print(report: dict[str, Any]) -> None:
+    click.echo(
+        f"{report['world']} under {report['policy']}: {plural(report['decisions'], 'decision')} "
+        f"in {report['seconds']:.1f} s. "
+        f"True regret: {_text(report['true_regret'])} {report['unit']}.\n"
+    )
+    print_table(
+        ["route", "requests", "items", "items/s", "p50 ms", "p90 ms", "p99 ms", "max ms"],
+        [_route(name, **report[name]) for name in ("choose", "feedback")],
+    )
+    click.echo(f"\nfallbacks: {report['fallbacks']:,}")
+    for name in ("errors", "receipts"):
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in report[name].items())
+        click.echo(f"{name}: {printable(counts) or 'none'}")
+    click.echo()
+    figures = {"regret": report["regret"], "lift per decision": report["lift"]}
+    print_table(
+        [report["unit"], "true", "service's estimate", "its 95% interval"],
+        [[name, *map(_text, figure.values())] for name, figure in figures.items()],
+    )
+    periods = report["periods"]
+    click.echo()
+    print_table(
+        ["part of the run", *map(str, range(1, len(periods) + 1))],
+        [
+            ["regret per decision", *(f"{p['regret_per_decision']:.2g}" for p in periods)],
+            ["to the best arm", *(f"{p['share_to_best']:.0%}" for p in periods)],
+        ],
+    )
+    click.echo()
+    for name, value in report["findings"].items():
+        click.echo(f"{name.replace('_', ' ')}: {_text(value)}")
+    for difference in report["differences"][:_DIFFERENCES_SHOWN]:
+        click.echo(f"DIFFERENCE: {printable(difference)}")
+    if not report["differences"]:
+        click.echo("The service's totals equal the generator's, arm by arm.")
+    if report["kept"]:
+        click.echo(f"To see more: manyarms stats --prefix {report['name']}-")
+
+
+def _route(
+    name: str, requests: int, items: int, items_per_second: float, latency_ms: dict[str, Any]
+) -> list[str]:
+    return [name, *map(_text, (requests, items, items_per_second, *latency_ms.values()))]
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

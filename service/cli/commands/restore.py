@@ -1,12 +1,11 @@
-"""`manyarms restore`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from service.cli.arguments import json_option
 from service.cli.exits import ConflictError, NotFoundError, RefusedError
-from service.cli.output import json_option, progress_bar
+from service.cli.output import progress_bar
 from service.cli.setting_options import setting_options
 from service.cli.store_access import report, with_store
 

@@ -1,5 +1,3 @@
-"""`manyarms serve`: run the service."""
-
 from contextlib import closing
 from typing import Any
 

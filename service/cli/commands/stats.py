@@ -1,5 +1,3 @@
-"""`manyarms stats`: what an experiment has learned."""
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,15 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from service.cli import exits
-from service.cli.arguments import float_option, integer_option
-from service.cli.output import (
-    console,
-    json_option,
-    plural,
-    print_json,
-    printable,
-    table,
-)
+from service.cli.arguments import float_option, integer_option, json_option
+from service.cli.output import console, plural, print_json, printable, table
 from service.cli.remote import Remote, experiment_path, remote_options
 
 if TYPE_CHECKING:

@@ -1,5 +1,3 @@
-"""`manyarms simulate`: one subcommand for each world."""
-
 from typing import TYPE_CHECKING
 
 import click
@@ -7,10 +5,8 @@ import click
 from service.cli.arguments import Decorator, NumberList, float_option, integer_option
 from service.cli.commands.simulate.compare import compares
 from service.cli.commands.simulate.context import context
-from service.cli.commands.simulate.published import published
 from service.cli.commands.simulate.recorded import live, table
-from service.cli.commands.simulate.silence import silence
-from service.cli.commands.simulate.suite import suite
+from service.cli.commands.simulate.studies import published, silence, suite
 from service.cli.policy_specs import PolicySpec, PolicyType
 
 if TYPE_CHECKING:

@@ -1,8 +1,8 @@
-"""What every world's command shares: the options, and running the policies."""
+"""What every world's command shares: the options, running the policies and printing scores."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import wraps
 from importlib.util import find_spec
 from itertools import count
@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import Decorator, NumberList, integer_option, seed_option
-from service.cli.commands.simulate.report import show_scores
+from service.cli.arguments import Decorator, NumberList, integer_option, json_option, seed_option
 from service.cli.exits import RefusedError
-from service.cli.output import json_option, progress_bar
+from service.cli.output import plural, print_json, print_table, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
 
 if TYPE_CHECKING:
     from policies.core.base import Policy
-    from policies.simulation.comparison import PolicyResult, Setup
+    from policies.simulation.comparison import Curve, PolicyResult, Setup
     from policies.simulation.worlds.base import World
 
 _DEFAULT_ROUNDS = 2000
 _MOST_CELLS = 10_000_000
+_MOST_ARMS_SHOWN = 10
 _PLOT_TYPES = (".png", ".svg", ".pdf")
 
 Sweep = tuple[str, list[float]]
@@ -115,7 +115,7 @@ def compares(*default_policies: str, full_feedback: bool = False) -> Decorator:
             setup = Setup(rounds or world.length or _DEFAULT_ROUNDS, **given)
             groups = _scores(world, setup, _variants(specs, sweep, world))
             scores = [score for group in groups.values() for score in group]
-            show_scores(world, setup, scores, as_json)
+            _print(world, setup, scores, as_json)
             if plot:
                 from service.cli.commands.simulate.plots import plot_regret, plot_sweep
 
@@ -192,3 +192,43 @@ def _scores(
             }
         except ValueError as error:
             raise click.UsageError(str(error)) from None
+
+
+def _print(world: "World", setup: "Setup", scores: list["PolicyResult"], as_json: bool) -> None:
+    arms = world.problem.names or [str(arm + 1) for arm in range(world.problem.arms)]
+    if as_json:
+        print_json(asdict(setup) | {"arms": arms, "policies": list(map(asdict, scores))})
+        return
+    columns = {
+        "policy": [score.policy for score in scores],
+        "feedback": ["full" if score.full_feedback else "bandit" for score in scores],
+        "pseudo-regret": [_end(score.pseudo_regret) for score in scores],
+        "regret": [_end(score.regret) for score in scores],
+        "bound on regret": [_number(score.bound) if score.bound else "" for score in scores],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    rounds = plural(setup.rounds, "round")
+    click.echo(f"{rounds}; the mean of {setup.runs:,} runs ± its 95% margin\n")
+    print_table(list(columns), zip(*columns.values(), strict=True), names=2)
+
+    busiest = sorted(range(len(arms)), key=lambda arm: -sum(s.pulls[arm] for s in scores))
+    shown = sorted(busiest[:_MOST_ARMS_SHOWN])
+    heading = "Pseudo-regret by arm, as gap x pulls" if world.stochastic else "Pulls by arm"
+    click.echo(f"\n{heading}{' (the busiest arms)' if len(shown) < len(arms) else ''}\n")
+    rows = ([score.policy, *(_by_arm(score, arm) for arm in shown)] for score in scores)
+    print_table(["policy", *(arms[arm] for arm in shown)], rows)
+
+
+def _by_arm(score: "PolicyResult", arm: int) -> str:
+    pulls = score.pulls[arm]
+    if score.gap_x_pulls is None or not pulls:
+        return f"{pulls:,.0f}"
+    return f"{score.gap_x_pulls[arm] / pulls:.3g} x {pulls:,.1f}"
+
+
+def _end(curve: "Curve | None") -> str:
+    return f"{_number(curve.mean[-1])} ± {_number(curve.margin[-1])}" if curve else ""
+
+
+def _number(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) >= 1 else f"{round(value, 9):.2g}"

@@ -1,22 +1,13 @@
-"""`manyarms simulate context`: how well policies learn from context."""
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import integer_option, seed_option
+from service.cli.arguments import integer_option, json_option, seed_option
 from service.cli.commands.simulate.compare import bandit_policy_for, policies_option
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import (
-    json_option,
-    plural,
-    print_json,
-    print_table,
-    printable,
-    progress_bar,
-)
+from service.cli.output import plural, print_json, print_table, printable, progress_bar
 from service.cli.policy_specs import PolicySpec
 from service.files.tables.cells import Conventions
 
@@ -63,7 +54,7 @@ def labelled(
     Each label is an arm, the other columns are the context, and only the right label pays.
     """
     from policies.simulation.comparison import Setup
-    from service.files.worlds.labelled_table import read_labelled
+    from service.files.worlds import read_labelled
 
     with reading(file, [label, *ignore, *text], conventions) as source:
         world = read_labelled(source, label, ignore, text)

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from service.cli.arguments import json_option
 from service.cli.commands.simulate.compare import compares, policy_for
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import json_option, print_json, print_table, progress_bar
+from service.cli.output import print_json, print_table, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, remote_options
 from service.files.tables.cells import Conventions
@@ -31,7 +32,7 @@ def _world_from_table(command: Callable[..., None]) -> Callable[..., None]:
     @table_options
     @wraps(command)
     def with_world(file: str, conventions: Conventions, **rest: Any) -> None:
-        from service.files.worlds.outcome_table import read_outcomes
+        from service.files.worlds import read_outcomes
 
         options = {x: rest.pop(x) for x in ("ignore", "truth", "costs", "low", "high")}
         required = [name for name in (*options["ignore"], options["truth"]) if name]

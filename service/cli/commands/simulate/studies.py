@@ -1,17 +1,18 @@
-"""`manyarms simulate suite`"""
+"""The fixed sets of simulations from which the manual's figures come."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.cli.arguments import integer_option, seed_option
+from service.cli.arguments import integer_option, json_option, seed_option
 from service.cli.commands.simulate.compare import bandit_policy_for, plot_option, policies_option
 from service.cli.exits import RefusedError
 from service.cli.files import FILE, reading, table_options
-from service.cli.output import json_option, print_json, print_table, progress_bar
+from service.cli.output import print_json, print_table, progress_bar
 from service.cli.policy_specs import PolicySpec
 from service.files.tables.cells import Conventions
 
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
     from policies.core.base import Policy
     from policies.simulation.players import NewPlayer
     from policies.simulation.suite.scores import Scores
+
+_SILENCE_WINDOW = 0.3
+_SILENCE_DELAYS = (0.003, 0.06)
+"""The window and the mean delays, as shares of a run."""
+_SILENCE_LEARN_EVERY = 250
 
 
 @click.command()
@@ -52,7 +58,7 @@ def suite(
     from policies.simulation.suite.fresh import FRESH
     from policies.simulation.suite.scores import play_suite
     from policies.simulation.suite.trials import FURTHER, MAIN, headline_trial
-    from service.files.worlds.upworthy import HEADLINE_COLUMNS, headline_rates
+    from service.files.worlds import HEADLINE_COLUMNS, headline_rates
 
     extra = {}
     if upworthy:
@@ -70,14 +76,13 @@ def suite(
     }
     if peers:
         players |= _peers()
-    setup = Setup(**sizes)
     with progress_bar("Simulating") as show_share:
-        scores = play_suite(trials, players, setup, show_share)
+        scores = play_suite(trials, players, Setup(**sizes), show_share)
     if as_json:
         regrets = {label: {w: asdict(r) for w, r in own.items()} for label, own in scores.items()}
         print_json(sizes | {"regret": regrets})
     else:
-        _report(scores)
+        _print_suite(scores)
     if plot:
         from service.cli.commands.simulate.plots import plot_suite
 
@@ -92,7 +97,7 @@ def _peers() -> dict[str, "NewPlayer"]:
     return PEERS
 
 
-def _report(scores: "Scores") -> None:
+def _print_suite(scores: "Scores") -> None:
     from policies.simulation.suite.scores import ratios
 
     (first, baseline), *others = scores.items()
@@ -105,3 +110,82 @@ def _report(scores: "Scores") -> None:
     click.echo(f"The mean pseudo-regret of {first} ± its standard error. For the others, their")
     click.echo("mean (and 95th percentile) as a multiple of its. Overall is the geometric mean.\n")
     print_table(list(columns), zip(*columns.values(), strict=True))
+
+
+@click.command()
+@policies_option("thompson")
+@integer_option("--rounds", 100_000, least=1000, most=10**6)
+@integer_option("--runs", 16, least=2, most=1000)
+@seed_option
+@json_option
+def silence(specs: Sequence[PolicySpec], rounds: int, runs: int, seed: int, as_json: bool) -> None:
+    """Late feedback: weighing silence by its age, against waiting for the window to close."""
+    from policies.simulation.comparison import Setup
+    from policies.simulation.delayed import FeedbackTiming
+    from policies.simulation.suite.scores import play
+    from policies.simulation.suite.trials import MAIN
+
+    trial, setup = MAIN["clicks"], Setup(rounds, runs, seed, _SILENCE_LEARN_EVERY)
+    policies = [
+        (spec.label, bandit_policy_for(spec, [trial.world], "the suite gives none"))
+        for spec in specs
+    ]
+    cases = list(product(policies, (True, False), _SILENCE_DELAYS))
+    results = []
+    with progress_bar("Simulating") as show_share:
+        for (label, policy), clicks_only, delay in cases:
+            reporting = FeedbackTiming(delay * rounds, round(_SILENCE_WINDOW * rounds), clicks_only)
+            waiting = play(trial, reporting.waiting_for_the_window(policy), setup)
+            weighing = play(trial, reporting.weighing_unanswered(policy), setup)
+            results.append((label, reporting, waiting, weighing))
+            show_share(len(results) / len(cases))
+    if as_json:
+        print_json(
+            [
+                {"policy": label, **asdict(how), "waiting": asdict(old), "weighing": asdict(new)}
+                for label, how, old, new in results
+            ]
+        )
+        return
+    rows = (
+        (
+            label,
+            "clicks only" if how.clicks_only else "always",
+            f"{how.mean_delay:,.0f}",
+            *(f"{regret.mean:,.0f} ± {regret.error:,.0f}" for regret in regrets),
+        )
+        for label, how, *regrets in results
+    )
+    headings = ["policy", "reports", "mean delay", "waiting for the window", "weighing silence"]
+    print_table(headings, rows, names=2)
+
+
+@click.command()
+@integer_option("--runs", 2000, least=100, most=10**5)
+@seed_option
+@json_option
+def published(runs: int, seed: int, as_json: bool) -> None:
+    """Reproduce published figures; fail if one differs beyond sampling error."""
+    from policies.simulation.published import FIGURES, all_figures
+
+    figures = []
+    with progress_bar("Simulating") as show_share:
+        for figure in all_figures(runs, seed):
+            figures.append(figure)
+            show_share(len(figures) / FIGURES)
+    if as_json:
+        print_json([asdict(figure) | {"agrees": figure.agrees} for figure in figures])
+    else:
+        rows = (
+            (
+                figure.setup,
+                figure.policy,
+                f"{figure.published:g}",
+                f"{figure.ours:.2f} ± {figure.error:.2f}" if figure.error else f"{figure.ours:.3f}",
+                "yes" if figure.agrees else "NO",
+            )
+            for figure in figures
+        )
+        print_table(["set-up", "policy", "published", "ours ± s.e.", "agrees"], rows, names=2)
+    if differing := sum(not figure.agrees for figure in figures):
+        raise click.ClickException(f"Figures that differ: {differing} of {len(figures)}.")

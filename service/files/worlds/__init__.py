@@ -1,1 +1,0 @@
-"""Reads the tables from which simulated worlds are made."""
