@@ -1,4 +1,4 @@
-"""manyarms with /choose and /feedback as bare ASGI, to show what `service/http/protocol.py` is worth."""
+"""manyarms with /choose and /feedback as bare ASGI, to show what its fast path is worth."""
 
 import gc
 import os
