@@ -15,7 +15,7 @@ from service.process.logs import configure_logs
 from service.process.private_redis import private_redis
 from service.process.scratch import scratch_folder
 from service.process.signals import Stop
-from service.process.workers import TICK_SECONDS, Workers
+from service.process.workers import TICK_SECONDS, running_workers
 from service.settings import Settings
 from service.store.preflight import check_redis
 
@@ -67,9 +67,8 @@ def running(settings: Settings, stop: Stop) -> Iterator[RunningService]:
             asyncio.run(check_redis(settings))
         except ServiceError as error:
             raise StartError(str(error)) from None
-        workers = Workers(settings, listener, stack.enter_context(scratch_folder()))
-        stack.callback(workers.stop)
-        workers.start(stop)
+        workers = running_workers(settings, listener, stack.enter_context(scratch_folder()), stop)
+        repairs.append(stack.enter_context(workers))
         log.info("serving", extra={"url": listener.url, "workers": settings.workers})
         stack.callback(log.info, "stopping")
-        yield RunningService(listener.url, stop, [*repairs, workers.replace_failed])
+        yield RunningService(listener.url, stop, repairs)

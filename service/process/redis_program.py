@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,7 +39,9 @@ class Release(BaseModel):
 
 def find_redis_program(writer: Release | None = None) -> tuple[Path, Release]:
     """A server that can open the files which `writer` wrote."""
-    for program in _installed():
+    on_path = filter(None, map(shutil.which, ("redis-server", "valkey-server")))
+    cached = sorted(_cache().glob("*/bin/*-server"))
+    for program in [*(Path(found).absolute() for found in on_path), *cached]:
         release = _release_of(program)
         if release and release.opens_files_of(writer):
             return program, release
@@ -59,13 +60,6 @@ def _cache() -> Path:
     return user_cache_path("manyarms") / "servers"
 
 
-def _installed() -> Iterator[Path]:
-    for name in ("redis-server", "valkey-server"):
-        if found := shutil.which(name):
-            yield Path(found).absolute()
-    yield from sorted(_cache().glob("*/bin/*-server"))
-
-
 def _release_of(program: Path) -> Release | None:
     """Read from the program itself, since some systems install Valkey as `redis-server`."""
     try:
@@ -74,10 +68,8 @@ def _release_of(program: Path) -> Release | None:
         return None
     if not (version := re.search(r"v=(\d+)\.(\d+)", banner)):
         return None
-    return Release(
-        server="redis" if banner.startswith("Redis") else "valkey",
-        version=(int(version[1]), int(version[2])),
-    )
+    server = "redis" if banner.startswith("Redis") else "valkey"
+    return Release.model_validate({"server": server, "version": version.groups()})
 
 
 def _install(wanted: Release) -> tuple[Path, Release]:

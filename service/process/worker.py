@@ -15,7 +15,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from types import FrameType
 
 import uvicorn
@@ -26,8 +25,6 @@ from service.settings import Settings
 
 KEEP_ALIVE_SECONDS = 75
 """Longer than the 60 s after which common proxies drop an idle connection, so they close first."""
-_PRELOADED = ("scipy.linalg", "scipy.optimize", "scipy.special")
-"""Policies import these at first use, which would hold up every request for half a second."""
 _ORPHAN_DRAIN_SECONDS = 2
 _OPEN_FILES = 65_536
 
@@ -80,7 +77,10 @@ def server_config(app: Callable[[], object]) -> uvicorn.Config:
 
 
 def _app() -> object:
-    # Imported only now, so that the worker's start is logged and watched from its first moment.
+    """Imports only now, so that the worker's start is logged and watched from its first moment."""
+    # Policies import these at first use, which would hold up every request for half a second.
+    from scipy import linalg, optimize, special  # noqa: F401
+
     from service.http.app import create_app
 
     return create_app(Settings())
@@ -99,8 +99,6 @@ def main() -> None:
     server = _Server(server_config(_app), master)
     threading.Thread(target=server.end_with_master, daemon=True).start()
     try:
-        for module in _PRELOADED:
-            import_module(module)
         server.run([listener])
     except Exception:
         logging.getLogger("service.process.worker").exception("the worker failed")

@@ -7,8 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from prometheus_client.multiprocess import mark_process_dead
@@ -31,22 +31,17 @@ _BLAS_THREADS = (
 )
 
 
-@contextmanager
-def _ctrl_c_blocked() -> Iterator[None]:
-    """A child inherits this, and so prints no traceback if Ctrl-C comes while it imports."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
-
-
 class _Worker:
+    """One worker's process, and the socket on which it reports that it is serving."""
+
     def __init__(self, listener: Listener, environment: dict[str, str]) -> None:
         self.started = False
         self.silent_ticks = 0
         self._heartbeats, theirs = socket.socketpair()
-        with theirs, listener.socket_for_worker() as accepting, _ctrl_c_blocked():
+        with theirs, listener.socket_for_worker() as accepting, ExitStack() as stack:
+            # The child inherits the mask, and so prints no traceback on Ctrl-C while it imports.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             fds = (accepting.fileno(), theirs.fileno())
             # -P: a folder named `service` in the current directory must not be imported.
             self.process = subprocess.Popen(
@@ -56,15 +51,13 @@ class _Worker:
                 pass_fds=fds,
             )
 
-    def tick(self) -> None:
+    def check(self) -> bool:
+        """To be called once a tick. Returns False if the process has ended or hangs."""
         self.silent_ticks += 1
         with suppress(OSError):
             if self._heartbeats.recv(4096, socket.MSG_DONTWAIT):
                 self.started, self.silent_ticks = True, 0
-
-    @property
-    def failed(self) -> bool:
-        return self.process.poll() is not None or self.silent_ticks > _HUNG_TICKS
+        return self.process.poll() is None and self.silent_ticks <= _HUNG_TICKS
 
     def kill(self) -> None:
         self.process.kill()
@@ -72,57 +65,47 @@ class _Worker:
         self._heartbeats.close()
 
 
-class Workers:
-    """Starts the workers, replaces those that end or hang, and stops them."""
+@contextmanager
+def running_workers(
+    settings: Settings, listener: Listener, metrics_folder: Path, stop: Stop
+) -> Iterator[Callable[[], None]]:
+    """Once all workers serve, yields a function to call each tick, which replaces failed ones."""
+    environment = {
+        **os.environ,
+        **settings.as_environment(),
+        # The matrices are small, and the other cores have workers of their own.
+        **dict.fromkeys(_BLAS_THREADS, "1"),
+        "PROMETHEUS_MULTIPROC_DIR": str(metrics_folder),
+    }
+    workers: list[_Worker] = []
 
-    def __init__(self, settings: Settings, listener: Listener, metrics_folder: Path) -> None:
-        self._count = settings.workers
-        self._listener = listener
-        self._metrics_folder = str(metrics_folder)
-        self._environment = {
-            **os.environ,
-            **settings.as_environment(),
-            # The matrices are small, and the other cores have workers of their own.
-            **dict.fromkeys(_BLAS_THREADS, "1"),
-            "PROMETHEUS_MULTIPROC_DIR": self._metrics_folder,
-        }
-        self._workers: list[_Worker] = []
+    def replace_failed() -> None:
+        for slot, worker in enumerate(workers):
+            # A worker that never started is likely to fail again, so it is not retried at once.
+            if not worker.check() and (worker.started or worker.silent_ticks > _RETRY_TICKS):
+                pid, status = worker.process.pid, worker.process.returncode
+                fields = {"worker": pid, "status": status}
+                fate = "hung" if status is None else "ended"
+                log.warning("replacing a worker that %s", fate, extra=fields)
+                worker.kill()
+                mark_process_dead(pid, metrics_folder)  # type: ignore[no-untyped-call]
+                workers[slot] = _Worker(listener, environment)
 
-    def start(self, stop: Stop) -> None:
-        """Returns once every worker is serving."""
-        for _ in range(self._count):
+    try:
+        for _ in range(settings.workers):
             stop.exit_if_requested()
-            self._workers.append(_Worker(self._listener, self._environment))
-        while not all(worker.started for worker in self._workers):
+            workers.append(_Worker(listener, environment))
+        while not all(worker.started for worker in workers):
             time.sleep(TICK_SECONDS)
             stop.exit_if_requested()
-            for worker in self._workers:
-                worker.tick()
-                if worker.failed:
-                    raise StartError("a worker failed to start; its log above says why")
-
-    def replace_failed(self) -> None:
-        """To be called once a tick."""
-        for slot, worker in enumerate(self._workers):
-            worker.tick()
-            # A worker that never started is likely to fail again, so it is not retried at once.
-            if worker.failed and (worker.started or worker.silent_ticks > _RETRY_TICKS):
-                pid, status = worker.process.pid, worker.process.returncode
-                log.warning(
-                    "replacing a worker that %s",
-                    "hung" if status is None else "ended",
-                    extra={"worker": pid, "status": status},
-                )
-                worker.kill()
-                mark_process_dead(pid, self._metrics_folder)  # type: ignore[no-untyped-call]
-                self._workers[slot] = _Worker(self._listener, self._environment)
-
-    def stop(self) -> None:
-        """Lets the workers finish their requests, then kills any that remain."""
-        for worker in self._workers:
+            if not all(worker.check() for worker in workers):
+                raise StartError("a worker failed to start; its log above says why")
+        yield replace_failed
+    finally:
+        for worker in workers:
             worker.process.terminate()
         deadline = time.monotonic() + DRAIN_SECONDS + 3
-        for worker in self._workers:
+        for worker in workers:
             with suppress(subprocess.TimeoutExpired):
                 worker.process.wait(deadline - time.monotonic())
             worker.kill()
