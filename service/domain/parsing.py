@@ -99,6 +99,10 @@ def suggestion(name: str, known: Collection[str]) -> str:
     return f" (did you mean {near[0]!r}?)" if near else ""
 
 
+def alternatives(name: str, known: Collection[str]) -> str:
+    return suggestion(name, known) or f" (known: {', '.join(known) or 'none'})"
+
+
 def _describe_one(error: Any, model: type | None) -> str:
     path = "".join(
         f"[{part}]" if isinstance(part, int) else f".{part[: limits.NAME_LENGTH]}"
@@ -106,20 +110,15 @@ def _describe_one(error: Any, model: type | None) -> str:
     ).removeprefix(".")
     message: str = error["msg"].removeprefix("Value error, ") + _EXAMPLES.get(error["type"], "")
     if error["type"] == "extra_forbidden" and model is not None:
-        known = _fields_at(model, error["loc"][:-1])
-        hint = suggestion(error["loc"][-1], known) or f" (known: {', '.join(known) or 'none'})"
-        message = f"unknown field{hint}"
+        *parents, name = error["loc"]
+        for parent in parents:
+            model = next(_models_in(_fields(model).get(str(parent))), model)
+        message = f"unknown field{alternatives(name, _fields(model))}"
     elif error["type"] == "json_invalid":
         return f'The body must be JSON, with names and text in "double quotes". {message}'
     elif not path and error["type"] != "value_error":
         path = "body"
     return f"{path}: {message}" if path else message
-
-
-def _fields_at(model: type, path: Sequence[str | int]) -> list[str]:
-    for part in path:
-        model = next(_models_in(_fields(model).get(str(part))), model)
-    return list(_fields(model))
 
 
 def _fields(model: type) -> dict[str, Any]:

@@ -19,9 +19,8 @@ from service.domain.errors import InvalidRequest, RequestTimeout, ServiceError, 
 from service.domain.parsing import describe
 from service.http import ofrep, openapi
 from service.http.access import Access
-from service.http.error_replies import error_reply, explain_unrouted
-from service.http.query import check_query
-from service.http.request_budget import RequestBudget
+from service.http.connection import RequestBudget
+from service.http.mistakes import check_query, explain_unrouted
 from service.http.routes import console, decisions, experiments, pages, probes, reading
 from service.management.housekeeping import Housekeeping
 from service.serving.engine import Engine
@@ -103,8 +102,8 @@ async def _problem_response(request: Request, error: Exception) -> Response:
         error = RequestTimeout("The client went away before its body was complete.")
     elif not isinstance(error, ServiceError):
         error = ServiceError("The service failed; its log has the cause.")
-    status, headers, body = error_reply(error)
+    fields: dict[str, object] = {**error.problem()}
     if request.scope["path"].startswith(ofrep.router.prefix):
         # Providers look for these, whatever the status.
-        body = to_json({**error.problem(), "errorCode": "GENERAL", "errorDetails": str(error)})
-    return Response(body, status, headers)
+        fields |= {"errorCode": "GENERAL", "errorDetails": str(error)}
+    return Response(to_json(fields), error.status, error.headers, "application/problem+json")

@@ -13,6 +13,7 @@ from itertools import chain
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from pydantic_core import to_json
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import (
     STATUS_LINE,
@@ -28,12 +29,11 @@ from service.domain.errors import (
     RequestTimeout,
     ServiceError,
 )
-from service.http.error_replies import error_reply
-from service.http.request_budget import RequestBudget
 
 CLOSE = b"connection: close\r\n"
 _CHECK_SECONDS = 2.5
 _CYCLE_BYTES = 4096  # about what uvicorn keeps for each request; one read may queue thousands
+_SPARE_BYTES = limits.WAITING_BYTES // 8  # freed beyond the need, so that not every read sorts
 
 
 class _Flow(FlowControl):
@@ -148,10 +148,12 @@ class GuardedConnection(HttpToolsProtocol):
             self._close_once_answered()
 
     def awaited_since(self) -> float | None:
+        """Since when the service has waited for the client; None if the client is waiting."""
         is_awaited = self._receiving or self.pipeline or self.flow.write_paused
         return self._active_at if is_awaited else None
 
     def drop_requests(self) -> None:
+        """Refuses the unanswered requests, and releases their bytes."""
         if self.pipeline or self.flow.write_paused:
             # A refusal would queue behind earlier answers, which the client may never read.
             self._last_answer = b""
@@ -256,15 +258,52 @@ class GuardedConnection(HttpToolsProtocol):
         return self.timeout_keep_alive if self.cycle else limits.STALLED_SECONDS
 
 
+class RequestBudget:
+    """Counts the bytes of each connection's requests, from their arrival until their answer."""
+
+    def __init__(self) -> None:
+        self.free = limits.WAITING_BYTES
+        self._held: dict[GuardedConnection, int] = {}
+
+    def hold(self, sender: GuardedConnection, size: int) -> None:
+        self._held[sender] = self._held.get(sender, 0) + size
+        self.free -= size
+
+    def release(self, sender: GuardedConnection) -> int:
+        size = self._held.pop(sender, 0)
+        self.free += size
+        return size
+
+    def make_room(self, size: int) -> bool:
+        """Drops the requests of the clients that have held the most bytes for the longest.
+
+        Refusing the new request instead would let a few slow senders lock everyone out.
+        """
+        now, held = time.monotonic(), self._held
+        # Senders below half the mean hold less than half of all bytes, so they are spared.
+        small = (limits.WAITING_BYTES - self.free) / len(held) / 2
+        costs = {
+            sender: held[sender] * (now - since)
+            for sender in held
+            if held[sender] >= small and (since := sender.awaited_since()) is not None
+        }
+        for sender in sorted(costs, key=costs.__getitem__, reverse=True):
+            if self.free >= size + _SPARE_BYTES:
+                break
+            sender.drop_requests()
+        return self.free >= size
+
+
 @lru_cache(maxsize=1)
 def date_line(second: int) -> bytes:
     return b"date: %b\r\n" % formatdate(second, usegmt=True).encode()
 
 
 def error_bytes(error: ServiceError, ending: bytes) -> bytes:
-    status, headers, body = error_reply(error)
+    body = to_json(error.problem())
+    headers = {"content-type": "application/problem+json"} | error.headers
     lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
-    head = STATUS_LINE[status] + lines + date_line(int(time.time()))
+    head = STATUS_LINE[error.status] + lines + date_line(int(time.time()))
     return b"%bcontent-length: %d\r\n%b\r\n%b" % (head, len(body), ending, body)
 
 

@@ -11,9 +11,6 @@ why pyproject.toml pins uvicorn to one minor version.
 
 import asyncio
 import time
-from typing import NamedTuple
-
-from prometheus_client import Histogram
 
 from service.domain import limits
 from service.domain.errors import ServiceError
@@ -24,15 +21,8 @@ from service.serving.engine import Engine
 from service.state import worker_metrics
 
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n%bcontent-length: %d\r\n%b\r\n%b"
-
-
-class _Route(NamedTuple):
-    handle: Handler
-    duration: Histogram
-
-
 _ROUTES = {
-    path.encode(): _Route(handle, worker_metrics.DURATION.labels(path))
+    path.encode(): (handle, worker_metrics.DURATION.labels(path))
     for path, handle in HANDLERS.items()
 }
 
@@ -41,10 +31,8 @@ class _FastCycle:
     """Takes the place of uvicorn's request in flight, so that pipelining and shutdown work."""
 
     response_started = disconnected = False
+    response_complete = keep_alive = True
     message_event = asyncio.Event()
-
-    def __init__(self) -> None:
-        self.response_complete = self.keep_alive = True
 
 
 class FastPathConnection(GuardedConnection):
@@ -55,7 +43,7 @@ class FastPathConnection(GuardedConnection):
         self._engine: Engine = self.app_state["engine"]
         self._access: Access = self.app_state["access"]
         self._fast = _FastCycle()
-        self._route: _Route | None = None  # set while a fast request is being received
+        self._handle: Handler | None = None  # set while a fast request is being received
         self._body: list[bytes] = []
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -63,20 +51,19 @@ class FastPathConnection(GuardedConnection):
         super().connection_lost(exc)
 
     def on_body(self, body: bytes) -> None:
-        if self._route:
+        if self._handle:
             self._body.append(body)
         else:
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        route, self._route = self._route, None
-        if route is None:
+        handle, self._handle = self._handle, None
+        if handle is None:
             return super().on_message_complete()
-        self._receiving = False
-        self._duration, self._started = route.duration, self._active_at
+        self._receiving, self._started = False, self._active_at
         body, self._body = b"".join(self._body), []
         try:
-            route.handle(self._engine, body, self._answer)
+            handle(self._engine, body, self._answer)
         except ServiceError as error:
             self._answer(error)
         except Exception:
@@ -98,13 +85,13 @@ class FastPathConnection(GuardedConnection):
             self._access.check(fields, Right.DECIDE)
         except ServiceError:
             return super()._begin()  # FastAPI refuses it, before its body is read
-        self._route = route
+        self._handle, self._duration = route
         self.cycle = self._served = self._fast  # type: ignore[assignment]
         self._fast.response_complete = False
         self._fast.keep_alive = self.parser.should_keep_alive() and self._active_at < self.deadline
 
     def _drop_last_request(self) -> None:
-        self._route, self._body = None, []
+        self._handle, self._body = None, []
         super()._drop_last_request()
 
     def _answer(self, outcome: bytes | ServiceError) -> None:
