@@ -49,7 +49,20 @@ async def _check_node(node: Node, settings: Settings) -> list[str] | Unavailable
         raise UnsupportedStore("This Redis is a replica; give the address of its primary.")
     if not settings.allow_unsafe_redis:
         _check_durability(info, settings.allow_no_aof)
-    warnings = [] if await _check_commands(node) else _check_without_wait(info, settings)
+    warnings = []
+    if not await _check_commands(node) and settings.wait_replicas != 0:
+        if info.replica_offsets is not None:
+            warnings.append(
+                "Redis refuses WAIT, so while it has replicas each reward waits up to a second "
+                "for their next report. Allow WAIT, or pass --wait-replicas 0 to accept that a "
+                "failover may lose rewards."
+            )
+        elif settings.wait_replicas or not settings.allow_unsafe_redis:
+            raise UnsupportedStore(
+                "This Redis refuses WAIT and hides its replicas' progress, so no reward can be "
+                "confirmed on a replica. To accept that a failover may lose some, pass "
+                "--wait-replicas 0."
+            )
     if "maxmemory_policy" not in info:
         warnings.append(
             "Redis hides its eviction policy, so it was not checked. Any but noeviction loses "
@@ -100,21 +113,3 @@ async def _check_commands(node: Node) -> bool:
             "its configuration."
         )
     return not (refused or lacking)
-
-
-def _check_without_wait(info: Info, settings: Settings) -> list[str]:
-    if settings.wait_replicas == 0:
-        return []
-    if info.shows_offsets:
-        return [
-            "Redis refuses WAIT, so while it has replicas each reward waits up to a second for "
-            "their next report. Allow WAIT, or pass --wait-replicas 0 to accept that a failover "
-            "may lose rewards."
-        ]
-    if settings.wait_replicas or not settings.allow_unsafe_redis:
-        raise UnsupportedStore(
-            "This Redis refuses WAIT and hides its replicas' progress, so no reward can be "
-            "confirmed on a replica. To accept that a failover may lose some, pass "
-            "--wait-replicas 0."
-        )
-    return []

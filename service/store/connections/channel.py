@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 from hiredis import pack_command
 from redis.asyncio.connection import AbstractConnection
@@ -12,9 +13,6 @@ from service.domain.errors import Unavailable
 from service.store.connections.replicas import Confirmations, Replicas, settle
 
 Command = tuple[str | bytes | int | float, ...]
-
-_pack = cast(Callable[[Command], bytes], pack_command)
-"""Its declared type takes only a command of one word."""
 
 _STALL_SECONDS = 0.19  # without a reply for this long, the server is reported as down
 _GRACE_TURNS, _GRACE_SECONDS = 4, 0.0025
@@ -64,7 +62,7 @@ class Channel:
     def send(self, command: Command, reply_bytes: int = 0) -> asyncio.Future[Any]:
         """The reply. Raises Redis's own refusal, or Unavailable if the outcome is unknown."""
         reply = self._loop.create_future()
-        self._commands.append(_pack(command))
+        self._commands.append(pack_command(command))  # type: ignore[arg-type]
         self._replies.append(reply)
         self._reply_bytes += reply_bytes
         self._start()
@@ -108,7 +106,8 @@ class Channel:
     async def _round(self) -> None:
         size, self._reply_bytes = self._reply_bytes, 0
         commands, replies, unsent = self._take()
-        self._alarm = self._loop.call_later(_STALL_SECONDS, self._stalled, commands, size)
+        stalled = partial(self._stalled, commands, size)
+        self._alarm = self._loop.call_later(_STALL_SECONDS, self._after_grace, stalled)
         results: list[Any] = []
         try:
             async with asyncio.timeout(None) as self._deadline:
@@ -116,7 +115,7 @@ class Channel:
                 self._unconfirmed += unsent
                 needed = self._replicas.needed if self._unconfirmed and self._replicas else 0
                 if waits := needed and not self._confirming:
-                    commands.append(_pack(("WAIT", needed, _WAIT_MILLISECONDS)))
+                    commands.append(pack_command(("WAIT", needed, _WAIT_MILLISECONDS)))  # type: ignore[arg-type]
                 await self._exchange(commands, len(replies), results)
         except Exception as error:
             self._deadline = None
@@ -197,14 +196,10 @@ class Channel:
 
     def _stalled(self, commands: list[bytes], reply_bytes: int) -> None:
         """Reports the server as down, and fails the round once its whole timeout has passed."""
-
-        def report() -> None:
-            size = sum(map(len, commands)) + reply_bytes
-            rest = self._timeout - _STALL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
-            self._alarm = self._loop.call_later(rest, self._after_grace, self.give_up)
-            self._on_health(False)
-
-        self._after_grace(report)
+        size = sum(map(len, commands)) + reply_bytes
+        rest = self._timeout - _STALL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+        self._alarm = self._loop.call_later(rest, self._after_grace, self.give_up)
+        self._on_health(False)
 
     def _after_grace(self, then: Callable[[], None], turns: int = _GRACE_TURNS) -> None:
         if turns:

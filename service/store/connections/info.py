@@ -1,16 +1,9 @@
 """Parses the reply to `INFO`."""
 
-from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 INFO = ("INFO",)  # names no sections, since some hosted servers take only one
 _LAG_SECONDS = 5
-
-
-class Replica(NamedTuple):
-    """A replica as its primary lists it."""
-
-    in_step: bool
-    offset: int | None  # how many bytes of the primary's writes it has; None if that is hidden
 
 
 class Info(dict[str, str]):
@@ -39,17 +32,21 @@ class Info(dict[str, str]):
         return used and used - (self.number("mem_not_counted_for_evict") or 0)
 
     @property
-    def replicas(self) -> list[Replica]:
-        lines = (self.get(f"slave{i}") for i in range(self.number("connected_slaves") or 0))
-        return [self._replica(line) for line in lines if line]
+    def replicas_in_step(self) -> int:
+        online = (each for each in self._replicas() if each.get("state") == "online")
+        return sum(int(each.get("lag", 0)) < _LAG_SECONDS for each in online)
 
     @property
-    def shows_offsets(self) -> bool:
-        return all(replica.offset is not None for replica in self.replicas)
+    def replica_offsets(self) -> list[int] | None:
+        """How many bytes of the primary's writes each replica has; None if that is hidden."""
+        offsets = []
+        for each in self._replicas():
+            # A hosted proxy may list a replica as a placeholder, with every number 0.
+            if each.get("port") == "0" or "offset" not in each or "master_repl_offset" not in self:
+                return None
+            offsets.append(int(each["offset"]))
+        return offsets
 
-    def _replica(self, line: str) -> Replica:
-        fields = dict(pair.partition("=")[::2] for pair in line.split(","))
-        in_step = fields.get("state") == "online" and int(fields.get("lag", 0)) < _LAG_SECONDS
-        # A hosted proxy may list a replica as a placeholder, with every number 0.
-        real = "master_repl_offset" in self and fields.get("port") != "0" and "offset" in fields
-        return Replica(in_step, int(fields["offset"]) if real else None)
+    def _replicas(self) -> list[dict[str, str]]:
+        lines = (self.get(f"slave{i}") for i in range(self.number("connected_slaves") or 0))
+        return [dict(parse_qsl(line, separator=",")) for line in lines if line]

@@ -84,7 +84,7 @@ class Replicas:
 
     def read(self, info: Info, promoted: bool) -> None:
         """`promoted` says that another server has taken the primary's place at its address."""
-        now, self._in_step = time.monotonic(), sum(each.in_step for each in info.replicas)
+        now, self._in_step = time.monotonic(), info.replicas_in_step
         self._most_in_step = max(self._most_in_step, self._in_step)
         self._missing_since = self._missing_since or now
         pause_is_over = now - self._missing_since > PAUSE_SECONDS
@@ -125,10 +125,10 @@ class Replicas:
         """Whether the writes are replicated; None if it is too early to say."""
         if info is None or info.is_replica or info.server != writes.server:
             return False
-        self._unchecked = not info.shows_offsets
-        if self._unchecked:
+        self._unchecked = (offsets := info.replica_offsets) is None
+        if offsets is None:
             return self._fixed is None
-        if sum((each.offset or 0) >= writes.offset for each in info.replicas) >= writes.needed:
+        if sum(offset >= writes.offset for offset in offsets) >= writes.needed:
             return True
         return None if time.monotonic() < writes.deadline else False
 
