@@ -15,10 +15,9 @@ from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import httpx
 
-from manyarms_client.errors import ManyarmsError, UnavailableError, error_of, is_transient
+from manyarms_client.errors import UnavailableError, error_of, is_transient
 
 T = TypeVar("T")
-
 
 log = logging.getLogger("manyarms_client")
 
@@ -127,7 +126,7 @@ class Session:
             is_safe = repeatable or isinstance(outcome, _NEVER_SENT)
             if attempt == self._retries or allowed <= 0 or not is_safe:
                 if refusal is not None:
-                    raise self._error(refusal)
+                    return self._answer(refusal, read)
                 cause = str(outcome) or type(outcome).__name__
                 raise UnavailableError(
                     f"No answer from {self._shown_url} ({cause}). Is manyarms serving there?"
@@ -136,26 +135,20 @@ class Session:
             attempt += 1
 
     def _answer(self, response: httpx.Response, read: Callable[[Any], T]) -> T:
-        answer = _object_in(response)
-        if not (response.is_success and (answer or response.status_code == httpx.codes.NO_CONTENT)):
-            raise self._error(response)
-        try:
-            return read(answer)
-        except (KeyError, TypeError, ValueError) as error:
-            raise self._not_manyarms(200) from error
-
-    def _error(self, response: httpx.Response) -> ManyarmsError:
-        problem, status = _object_in(response), response.status_code
-        if response.is_error and "code" in problem and "detail" in problem:
-            return error_of(problem, status)
-        return self._not_manyarms(status)
-
-    def _not_manyarms(self, status: int) -> UnavailableError:
-        return UnavailableError(
+        """Raises the service's refusal, or UnavailableError if something else has answered."""
+        answer, status, cause = _object_in(response), response.status_code, None
+        if response.is_error and "code" in answer and "detail" in answer:
+            raise error_of(answer, status)
+        if response.is_success and (answer or status == httpx.codes.NO_CONTENT):
+            try:
+                return read(answer)
+            except (KeyError, TypeError, ValueError) as error:
+                cause = error
+        raise UnavailableError(
             f"{self._shown_url} answered {status}, but not as manyarms does. "
             "Check the URL, and any proxy in between.",
             status=status,
-        )
+        ) from cause
 
 
 def backoff(attempt: int) -> float:
