@@ -11,13 +11,17 @@ from redis.exceptions import ResponseError
 
 from service.domain.errors import Unavailable
 from service.store.connections.channel import Channel
-from service.store.connections.cluster import ClusterDiscovery
 from service.store.connections.conditions import Condition, Conditions
-from service.store.connections.discovery import LOOKUP_SECONDS, Discovery, Primary
+from service.store.connections.discovery import (
+    LOOKUP_SECONDS,
+    ClusterDiscovery,
+    Discovery,
+    Primary,
+    SentinelDiscovery,
+)
 from service.store.connections.info import INFO, Info
 from service.store.connections.node import Node
 from service.store.connections.replicas import PAUSE_SECONDS
-from service.store.connections.sentinels import SentinelDiscovery
 from service.store.connections.urls import Address, RedisUrl
 from service.store.format.keys import key_among
 
