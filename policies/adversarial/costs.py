@@ -137,12 +137,10 @@ def revalued(problem: Problem, previous: Previous, state: State) -> State:
 
 def _values_alike(problem: Problem, previous: Previous) -> bool:
     was, kept = previous.problem, previous.rows >= 0
-    return (was.worst, was.best) == (problem.worst, problem.best) and (
-        was.worth is None
-        or np.array_equal(
-            np.array(was.worth)[:, previous.rows[kept]], np.array(problem.worth)[:, kept]
-        )
-    )
+    if (was.worst, was.best) != (problem.worst, problem.best):
+        return False
+    old, new = np.array(was.worth), np.array(problem.worth)
+    return was.worth is None or np.array_equal(old[:, previous.rows[kept]], new[:, kept])
 
 
 def _moments_of(problem: Problem, totals: Floats) -> Floats:

@@ -1,23 +1,11 @@
-"""Hedge: exponential weights, for when every arm's outcome is known after each decision.
-
-It assumes full feedback and nothing else. With `horizon` T, its expected regret is at most
-sqrt(T ln K / 2). With neither `eta` nor `horizon` it is AdaHedge, which follows the leader for
-as long as that works and stays within sqrt(T ln K) + 4/3 ln K + 2. If only the chosen arm's
-outcome is known, choose `exp3_ix` or `tsallis_inf`.
-
-The rule is from Freund and Schapire, "A decision-theoretic generalization of on-line learning and
-an application to boosting" (1997); the tuned rate and its bound from Cesa-Bianchi and Lugosi,
-"Prediction, Learning, and Games" (2006), chapter 2; AdaHedge from de Rooij, van Erven, Grunwald
-and Koolen, "Follow the leader if you can, hedge if you must" (2014).
-"""
-
 import math
 
 import numpy as np
+from pydantic import Field
 
 from policies.adversarial.costs import CostPolicy, Horizon, LearningRate, relative_costs, revalued
 from policies.core.base import Migration, Previous, State, Strategy, Table
-from policies.core.problem import Floats, Ints, Observations, Problem, Progress
+from policies.core.problem import Floats, Observations, Problem, Progress
 from policies.core.shares import places, softmin
 
 _LEAST_GAP = 1e-9
@@ -65,6 +53,14 @@ class ExpertsPolicy(CostPolicy):
 class Hedge(ExpertsPolicy):
     """Exponential weights for full feedback; AdaHedge when untuned.
 
+    It assumes full feedback and nothing else. With `horizon` T, its expected regret is at most
+    sqrt(T ln K / 2). With neither `eta` nor `horizon` it is AdaHedge, which follows the leader for
+    as long as that works and stays within sqrt(T ln K) + 4/3 ln K + 2. If only the chosen arm's
+    outcome is known, choose `exp3_ix` or `tsallis_inf`.
+
+    From Freund and Schapire (1997), tuned as in Cesa-Bianchi and Lugosi (2006), chapter 2.
+    AdaHedge is from de Rooij, van Erven, Grunwald and Koolen (2014).
+
     >>> from policies.learning.preview import probabilities_after
     >>> probabilities_after(Hedge(eta=1), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
     {'a': 0.88, 'b': 0.12}
@@ -108,7 +104,9 @@ def _add_gaps(problem: Problem, state: State, seen: Observations, rewards: Float
     """Sum the mixability gap row by row, since each row's gap sets the rate for the next."""
     costs, totals, gap = relative_costs(problem, seen, rewards), state["cost"].copy(), state["gap"]
     absent = np.where(np.isnan(rewards), np.inf, 0.0)
-    for rows in _one_of_each_layer(seen.layer):
+    # The first row of every layer is taken together, then the second, and so on.
+    place = places(seen.layer)
+    for rows in np.split(place.argsort(kind="stable"), np.bincount(place).cumsum()[:-1]):
         layer, cost = seen.layer[rows], costs[rows]
         rate = _adaptive_rate(problem, gap[layer])
         before = totals[layer] + absent[rows]
@@ -119,7 +117,27 @@ def _add_gaps(problem: Problem, state: State, seen: Observations, rewards: Float
         totals[layer] += cost
 
 
-def _one_of_each_layer(layer: Ints) -> list[Ints]:
-    """The first row of every layer, then the second, and so on."""
-    place = places(layer)
-    return np.split(place.argsort(kind="stable"), np.bincount(place).cumsum()[:-1])
+class WeightedMajority(ExpertsPolicy):
+    """For full feedback of right or wrong: each mistake shrinks an arm's weight.
+
+    It assumes full feedback in which every arm is right or wrong. It is `hedge` with epsilon = 1 -
+    exp(-eta), and has the same bound. For graded outcomes, or to have the rate tune itself to the
+    data, choose `hedge`.
+
+    From Littlestone and Warmuth (1994), tuned as `hedge` is.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(WeightedMajority(epsilon=0.5), {"a": [1, 1, 0], "b": [0, 0, 0]})
+    {'a': 0.8, 'b': 0.2}
+    """
+
+    name = "weighted_majority"
+    needs_binary_rewards = True
+    choosing_parameters = frozenset({"epsilon", "horizon"})
+
+    epsilon: float | None = Field(
+        None, gt=0, lt=1, description="A mistake multiplies a weight by 1 - epsilon", examples=[0.1]
+    )
+
+    def fixed_rate(self, arms: int) -> float | None:
+        return -math.log1p(-self.epsilon) if self.epsilon else super().fixed_rate(arms)

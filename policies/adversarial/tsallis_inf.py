@@ -1,12 +1,3 @@
-"""Tsallis-INF: near the best possible in both fixed and adversarial worlds, with no tuning.
-
-It assumes nothing about the rewards. Its expected regret is at most 4 sqrt(K T) + 1, and grows
-only logarithmically when the arms are in fact fixed. Where they surely are, `auto` learns faster.
-
-Zimmert and Seldin, "Tsallis-INF: an optimal algorithm for stochastic and adversarial bandits"
-(2021), with importance-weighted costs.
-"""
-
 import math
 
 import numpy as np
@@ -22,6 +13,12 @@ _TOLERANCE = 1e-10
 
 class TsallisInf(CostPolicy):
     """Near optimal whether the world is fixed or adversarial.
+
+    It assumes nothing about the rewards. Its expected regret is at most 4 sqrt(K T) + 1, and grows
+    only logarithmically when the arms are in fact fixed. Where they surely are, `auto` learns
+    faster.
+
+    From Zimmert and Seldin (2021), with importance-weighted costs.
 
     >>> from policies.learning.preview import probabilities_after
     >>> probabilities_after(TsallisInf(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})

@@ -56,9 +56,8 @@ class AdaptiveLinear(LinearPolicy):
         self, problem: Problem, state: State, progress: Progress, rng: np.random.Generator
     ) -> Strategy:
         strategy = super().strategy(problem, state, progress, rng)
-        return replace(
-            strategy, notes=lambda _, arms: np.full(arms.shape, progress.decisions, float)
-        )
+        made = float(progress.decisions)
+        return replace(strategy, notes=lambda _, arms: np.full(arms.shape, made))
 
     def scorer(self, fit: Regression, rng: np.random.Generator) -> Scorer:
         posterior = learned_posterior(fit)

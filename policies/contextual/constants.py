@@ -3,6 +3,8 @@ worlds and tables in docs/reference/context.md. Variances are shares of that of 
 
 import numpy as np
 
+from policies.core.shares import normalized
+
 # How much data an arm needs (`model`)
 TRIAL_EVENTS = 10
 """An arm's trial is the observations in which it can expect this many events, such as clicks."""
@@ -32,7 +34,7 @@ BROAD, BROAD_FOR = 3.0, 300
 effects can be told from none."""
 VARIANCES = np.exp(np.arange(-14.0, 2.0, 1.5))
 """The candidates for the prior variance of a group of terms."""
-AROUND_TYPICAL = (1 + np.square(np.log(VARIANCES / VARIANCES[:, None]) / 2) / 3) ** -2
+AROUND_TYPICAL = normalized((1 + np.square(np.log(VARIANCES / VARIANCES[:, None]) / 2) / 3) ** -2)
 """How likely each is, given the typical group's: Student's t on logs, so that any may stand out."""
 CONSTANT_PRIOR = VARIANCES**0.25 * np.exp(-VARIANCES / 2)
 """How likely each is for the constant term."""

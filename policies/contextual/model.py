@@ -27,14 +27,12 @@ _LOOP_ABOVE = 12
 
 @dataclass(frozen=True)
 class SufficientStatistics:
-    """Each arm's sums in the model's terms, with rewards centred and scaled to variance one."""
+    """Each arm's sums in the model's terms, with rewards centred and scaled to variance one:
+    the (K, D, D) products of terms, the (K, D) terms x reward and the (K,) squared rewards."""
 
     gram: Floats
-    """(K, D, D)"""
     moment: Floats
-    """(K, D)"""
     square: Floats
-    """(K,)"""
     centre: float
     scale: float
 

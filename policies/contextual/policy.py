@@ -1,16 +1,17 @@
 """What the linear policies have in common: their state, and how a query is answered from it."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
-from pydantic import Field
 
-from policies.contextual import average, products
+from policies.contextual import products, recency
 from policies.contextual.model import ArmFits, JointPosterior
 from policies.contextual.regression import Regression
 from policies.core.base import ForgettingPolicy, Migration, Previous, State, Strategy, Table
+from policies.core.moments import NO_WEIGHT
 from policies.core.problem import Bools, Contexts, Floats, Observations, Problem, Progress, Query
 from policies.core.reward_transform import RewardTransform
 from policies.features import encoding
@@ -20,6 +21,10 @@ SharesOf = Callable[[Bools, int], Floats]
 """From the eligible arms and `Query.turns` to probabilities."""
 Scorer = Callable[[Floats], SharesOf]
 """Scores (n, columns) encoded contexts, once for all the slots of their slates."""
+
+_MISFIT = 0.25
+"""A linear model can be wrong where an arm was not served. So this share of its correction to an
+arm's own mean is added to the standard error."""
 
 
 class LinearPolicy(ForgettingPolicy):
@@ -33,7 +38,7 @@ class LinearPolicy(ForgettingPolicy):
 
     def tables(self, problem: Problem) -> dict[str, Table]:
         layout = ColumnLayout.of(problem)
-        return {"products": products.table_for(layout.width)} | layout.tables()
+        return {"products": Table((math.comb(layout.width + 2, 2),))} | layout.tables()
 
     def observe_contexts(self, problem: Problem, state: State, contexts: Contexts) -> None:
         layout = ColumnLayout.of(problem)
@@ -55,7 +60,7 @@ class LinearPolicy(ForgettingPolicy):
     def over_contexts(
         self, problem: Problem, state: State, progress: Progress
     ) -> tuple[Floats, Floats] | None:
-        return average.over_contexts(Regression.of(problem, state, progress))
+        return _over_contexts(Regression.of(problem, state, progress))
 
     def transform(self, problem: Problem, state: State, change: RewardTransform) -> State:
         width = ColumnLayout.of(problem).width
@@ -117,25 +122,33 @@ class _Probabilities:
             columns = encoding.encode(self._layout, self._encoder, query.contexts)
             scored = self._scored = query.contexts, self._scorers[0](columns)
         shares = scored[1](query.eligible, query.turns)
-        return (
-            shares if len(shares) >= len(query.eligible) else shares.repeat(len(query.eligible), 0)
-        )
+        rows = len(query.eligible)
+        return shares if len(shares) >= rows else shares.repeat(rows, 0)
 
 
-class RidgePolicy(LinearPolicy):
-    """A linear policy with one fixed penalty on every coefficient."""
+def _over_contexts(fit: Regression) -> tuple[Floats, Floats]:
+    """Every other term averages zero over the traffic, so an arm's mean is its constant.
 
-    choosing_parameters = frozenset({"alpha", "ridge"})
+    The prior is broad, so that an arm counts as unknown in contexts that it was kept from.
+    """
+    posterior = _broad_posterior(fit)
+    changed = "recent" in fit.state and recency.after_change(fit, posterior)
+    if changed:
+        fit, posterior = changed, _broad_posterior(changed)
+    stats, variance = fit.stats, posterior.covariance[:, 0, 0]
+    mean = stats.centre + stats.scale * posterior.mean[:, 0]
+    own = stats.centre + stats.scale * stats.moment[:, 0] / (stats.count + NO_WEIGHT)
+    layout = ColumnLayout.of(fit.problem)
+    if layout.numbers or len(layout.sizes) > 1 + bool(layout.pairs):
+        # The model may be wrong here, but an arm did earn its own mean on its share of traffic.
+        share = 0.0 if changed else stats.count / (stats.count.sum() + NO_WEIGHT)
+        mean = mean.clip(share * own, share * own + 1 - share)
+        variance = variance + (_MISFIT * (mean - own) / stats.scale) ** 2
+    return mean.clip(0, 1), (stats.count > NO_WEIGHT) / variance
 
-    alpha: float = Field(
-        1.0, ge=0, le=1e6, description="How far to explore, in standard errors", examples=[0.5]
-    )
-    ridge: float = Field(
-        1.0, ge=1e-6, le=1e12, description="The penalty on squared coefficients", examples=[10]
-    )
 
-    def posterior(self, fit: Regression) -> JointPosterior:
-        """The ridge fit. Its covariance is for noise of variance one."""
-        arms, terms = fit.stats.moment.shape
-        variance = np.full((fit.traits.shape[1], terms), 1 / self.ridge)
-        return JointPosterior(ArmFits(fit.stats, fit.traits, variance[0], np.ones(arms)), variance)
+def _broad_posterior(fit: Regression) -> JointPosterior:
+    """Together, an arm's features may explain as much as all the variance of the rewards."""
+    group, alike = fit.basis.group, np.ones((fit.problem.arms, 1))
+    own = np.where(group == 0, 1.0, 1 / max(group[-1], 1))
+    return JointPosterior(ArmFits(fit.stats, alike, own, alike[:, 0]), own[None])

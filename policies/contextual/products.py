@@ -7,7 +7,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from policies.core.base import Table
 from policies.core.problem import Floats, Ints, Observations
 from policies.core.reward_transform import RewardTransform
 
@@ -19,10 +18,6 @@ def _places(size: int) -> Ints:
     far = np.maximum(rows, columns)
     places: Ints = far * (far + 1) // 2 + np.minimum(rows, columns)
     return places
-
-
-def table_for(width: int) -> Table:
-    return Table(((width + 1) * (width + 2) // 2,))
 
 
 def add(table: Floats, columns: Floats, seen: Observations) -> None:

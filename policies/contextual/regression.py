@@ -22,17 +22,14 @@ class Regression:
     state: State
     progress: Progress
     layer: int
+    traits: Floats
     sums: Floats
     """(K, columns + 1, columns + 1)"""
 
     @classmethod
     def of(cls, problem: Problem, state: State, progress: Progress, layer: int = 0) -> Self:
         sums = products.unpack(state["products"][layer], ColumnLayout.of(problem).width)
-        return cls(problem, state, progress, layer, sums)
-
-    @property
-    def traits(self) -> Floats:
-        return arm_traits(self.problem)
+        return cls(problem, state, progress, layer, arm_traits(problem), sums)
 
     @cached_property
     def basis(self) -> Basis:

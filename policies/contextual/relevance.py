@@ -9,32 +9,25 @@ manner of automatic relevance determination, in one step, so that it needs no st
 import numpy as np
 
 from policies.contextual import constants
-from policies.contextual.constants import VARIANCES
+from policies.contextual.constants import AROUND_TYPICAL, VARIANCES
 from policies.contextual.model import ArmFits, JointPosterior, SufficientStatistics
 from policies.contextual.regression import Regression
 from policies.core.problem import Floats, Ints
-
-_ALIKE = constants.AROUND_TYPICAL / constants.AROUND_TYPICAL.sum(axis=1, keepdims=True)
 
 
 def learned_posterior(fit: Regression) -> JointPosterior:
     stats, traits, group = fit.stats, fit.traits, fit.basis.group
     broad = constants.BROAD / np.sqrt(1 + stats.count.mean() / constants.BROAD_FOR)
     own = np.where(group == 0, broad, broad / (group[-1] + 1))
+    # The first fit takes the noise to be all of the variance.
     arms = ArmFits(stats, traits, own, np.ones(len(traits)))
     first = JointPosterior(arms, np.tile(own, (traits.shape[1], 1)))
-    return _refit(stats, first, group)
 
-
-def _refit(stats: SufficientStatistics, first: JointPosterior, group: Ints) -> JointPosterior:
-    """The second fit. The first one took the noise to be all of the variance."""
-    arms = first.arms
     variance = arms.covariance.diagonal(axis1=1, axis2=2)
     noise = _noise(stats, first.mean, (1 - variance).sum(axis=1))
     observed, rarity = stats.count > 0, stats.rarity
-    measured = _measurements(
-        first.own_mean[observed], variance[observed], arms.own, noise[observed, None]
-    )
+    mean = first.own_mean[observed]
+    measured = _measurements(mean, variance[observed], arms.own, noise[observed, None])
     own = _variances(_log_likelihoods_of_spread(*measured, arms.own), group, rarity)[group]
     # Only leading arms are measured well, so another arm's effect can hide while it is not played.
     # The more terms there are, the less likely each is to matter, and the more it costs to check.
@@ -93,11 +86,11 @@ def _variances(fits: Floats, group: Ints, rarity: float) -> Floats:
     """Each group's expected variance. All groups but the constant are taken to be alike."""
     fits = (np.arange(group.max() + 1)[:, None] == group) @ fits
     likelihood = np.exp(fits - fits.max(axis=1, keepdims=True))
-    given_typical = likelihood @ _ALIKE.T
+    given_typical = likelihood @ AROUND_TYPICAL.T
     # Doubling a click rate p explains only a share p of the variance, so rare events allow less.
     explained = VARIANCES * rarity * (len(fits) - 1)
     typical = np.log(given_typical[1:]).sum(axis=0) - explained / constants.MOST_EXPLAINED
-    belief = likelihood * (np.exp(typical - typical.max()) / given_typical @ _ALIKE)
+    belief = likelihood * (np.exp(typical - typical.max()) / given_typical @ AROUND_TYPICAL)
     belief[0] = likelihood[0] * constants.CONSTANT_PRIOR
     variances: Floats = belief @ VARIANCES / belief.sum(axis=1)
     return variances

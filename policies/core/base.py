@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -180,16 +180,9 @@ class Policy(BaseModel, ABC):
 def of_every_arm(seen: Observations, rewards: Floats) -> Observations:
     """Full feedback as one observation for each eligible arm of each decision."""
     rows, arms = np.nonzero(~np.isnan(rewards))
-    each = seen.take(rows)
-    return Observations.of(
-        arms,
-        rewards[rows, arms],
-        layer=each.layer,
-        weight=each.weight,
-        note=each.note,
-        age=each.age,
-        contexts=each.contexts,
-    )
+    reward = rewards[rows, arms]
+    each = replace(seen.take(rows), arm=arms, reward=reward, square=reward * reward)
+    return replace(each, probability=np.ones(len(rows)), eligible=None)
 
 
 class ForgettingPolicy(Policy):

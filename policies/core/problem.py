@@ -53,7 +53,6 @@ class Problem:
 
     arms: int
     prices: Floats | None = None
-    """(K,)"""
     _: KW_ONLY
     margins: Floats | None = None
     """(K,): each price less its unit cost. If left out, the prices are the margins."""
@@ -61,7 +60,6 @@ class Problem:
     high: float = 1.0
     """The range of a reward. With prices, a reward is the number of units sold."""
     minimize: bool = False
-    """Whether rewards are costs, so that lower is better."""
     features: Floats | None = None
     """(K, F): numbers on any scale that describe each arm, NaN when missing."""
     numbers: int = 0

@@ -1,14 +1,13 @@
 """Every policy by name. Adding one is its module and a line here."""
 
 from policies import auto
-from policies.adversarial import exp3, exp3_ix, hedge, tsallis_inf, weighted_majority
-from policies.contextual import lints, linucb
+from policies.adversarial import exp3, hedge, tsallis_inf
+from policies.contextual import ridge
 from policies.core.base import Policy
 from policies.stochastic import (
     correlated,
     epsilon_greedy,
     explore_then_commit,
-    explore_then_commit_doubling,
     kl_ucb,
     thompson,
     ucb,
@@ -22,19 +21,19 @@ POLICIES: dict[str, type[Policy]] = {
         uniform.Uniform,
         epsilon_greedy.EpsilonGreedy,
         explore_then_commit.Etc,
-        explore_then_commit_doubling.EtcDoubling,
+        explore_then_commit.EtcDoubling,
         ucb.Ucb,
         kl_ucb.KlUcb,
         thompson.Thompson,
-        weighted_majority.WeightedMajority,
+        hedge.WeightedMajority,
         hedge.Hedge,
         exp3.Exp3,
-        exp3_ix.Exp3Ix,
+        exp3.Exp3Ix,
         tsallis_inf.TsallisInf,
         correlated.CorrelatedUcb,
         correlated.CorrelatedThompson,
-        linucb.LinUCB,
-        lints.LinTS,
+        ridge.LinUCB,
+        ridge.LinTS,
     )
 }
 

@@ -50,7 +50,8 @@ def draw(
         points = rng.permuted((points + np.arange(repeats)) / repeats, axis=1)
     held_out = points < mixing.holdout
     if mixing.holdout:
-        points = np.where(held_out, points / mixing.holdout, _above(points, mixing.holdout))
+        others = (points - mixing.holdout) / max(1 - mixing.holdout, _TINY)
+        points = np.where(held_out, points / mixing.holdout, others)
     return _pick(strategy, query, own, points, held_out, mixing, mixing.holdout)
 
 
@@ -81,17 +82,11 @@ def draw_slates(
         query = replace(query, eligible=eligible)
         drawn.arm[filled <= slot] = -1
         columns.append(drawn)
-    return Draws(
-        *(np.hstack(parts) for parts in zip(*(vars(c).values() for c in columns), strict=True))
-    )
+    return Draws(*map(np.hstack, zip(*(vars(each).values() for each in columns), strict=True)))
 
 
 _TINY = 1e-300
 _BLOCK = 48
-
-
-def _above(points: Floats, share: float) -> Floats:
-    return (points - share) / max(1 - share, _TINY)
 
 
 def _explored(strategy: Strategy, query: Query, mixing: Mixing) -> Floats:
@@ -128,9 +123,8 @@ def _pick(
         shares = (1 - holdout) * own + holdout * held
     least = np.where(query.eligible, shares, 1.0).min(axis=1, keepdims=True)
     note = strategy.notes(query, arm) if strategy.notes else np.zeros(arm.shape)
-    return Draws(
-        arm, np.minimum(_at(shares, arm), 1.0), least + np.zeros(arm.shape), held_out, note
-    )
+    probability = np.minimum(_at(shares, arm), 1.0)
+    return Draws(arm, probability, least + np.zeros(arm.shape), held_out, note)
 
 
 def _invert(shares: Floats, points: Floats) -> Ints:

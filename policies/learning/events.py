@@ -68,7 +68,6 @@ class Events(Changes):
         return Changes(**{each.name: getattr(self, each.name)[rows] for each in fields(Changes)})
 
     def part(self, rows: Ints) -> "Events":
-        """Some of the rows, as a batch of their own."""
         part: dict[str, Any] = {
             each.name: column[rows]
             for each in fields(self)

@@ -13,8 +13,7 @@ from policies.core.problem import Floats, Ints, Observations, Problem
 from policies.core.totals import EXPOSURE
 from policies.learning.events import Events
 from policies.learning.learner import with_arms
-from policies.learning.slot_effects import SlotEffects
-from policies.learning.slot_sums import SlotSums, by_slot
+from policies.learning.slots import SlotEffects, SlotSums, by_slot
 
 
 class Exposure:
@@ -49,7 +48,8 @@ class Exposure:
         if effects.information is None:
             return [1.0] * slots
         # A stratum that holds several contexts may leave as much bias as the strata took away.
-        coarse = _fitted([self.served.without_mixed_strata, self.imported.without_mixed_strata])
+        sources = self.served, self.imported
+        coarse = _fitted([x.table if x.has_room else x.table.sum(2)[:, :, None] for x in sources])
         known = effects.known(bias=np.abs(np.log(coarse.fitted / effects.fitted)))
         listed = by_slot(np.append(known, np.nan), slots).tolist()
         return [None if np.isnan(each) else each for each in listed]

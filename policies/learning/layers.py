@@ -6,10 +6,8 @@
 - The policy's tables may end in import layers: see `LayeredLearner.import_groups`.
 """
 
-from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -141,19 +139,6 @@ class LayeredLearner(Learner):
             self.import_groups = self.import_groups[:0]
             for name, table in self.sums.items():
                 self.state[name] = table[: self.layers].copy()
-
-    def arrays(self) -> dict[str, Any]:
-        tables = {f"policy.{name}": table for name, table in self.state.items()}
-        history = {} if self.history is None else {"history": self.history}
-        return {**tables, **history, "lower_groups": self.import_groups}
-
-    def restore(self, arrays: Mapping[str, Floats]) -> None:
-        """Raises ValueError if the stored tables are not the ones that this learner has."""
-        state = {k.removeprefix("policy."): v for k, v in arrays.items() if k.startswith("policy.")}
-        shapes = {name: table.shape for name, table in state.items()}
-        if shapes != {name: table.shape for name, table in self.state.items()}:
-            raise ValueError(f"the stored tables are not those of {self.policy.name}: {shapes}")
-        self.state, self.history = state, arrays.get("history")
 
     @property
     def _most_import_layers(self) -> int:

@@ -21,7 +21,7 @@ from policies.learning.exposure import Exposure
 from policies.learning.layers import LayeredLearner, settled, weighted, with_layers
 from policies.learning.learner import Learner, with_arms
 from policies.learning.migration import PastSettings, migration_to
-from policies.learning.slot_sums import groups_of
+from policies.learning.slots import groups_of
 from policies.learning.stalls import Action
 from policies.learning.windows import Windows
 
@@ -46,8 +46,6 @@ class LearnedState:
         self.since, self.since_time = 0, 0.0
         """The same two, when this policy took over."""
 
-    # Learning
-
     def record(self, events: Events) -> None:
         """Learn from a batch of events. It is cut wherever the policy is frozen or unfrozen."""
         if not self.made:
@@ -57,12 +55,7 @@ class LearnedState:
             if place > done:
                 self._record(events.part(np.arange(done, place)))
             done = place
-            if action is Action.FREEZE:
-                self._freeze(lead)
-            elif action is Action.STALL:
-                self.windows.excuse(self.made)
-            else:
-                self._unfreeze(skip=action is Action.SKIP and self._can_be_frozen)
+            self._act_on_stall(action, lead)
         if done < (count := len(events.arm)):
             self._record(events.part(np.arange(done, count)) if done else events)
 
@@ -87,7 +80,6 @@ class LearnedState:
         self.time = now
 
     def close(self, now: float) -> None:
-        """Settle the buckets whose windows have all closed."""
         if due := self.windows.close(now):
             self.totals, self.observed = settled(self.totals, due), settled(self.observed, due)
             self.learner.settle(due)
@@ -160,12 +152,22 @@ class LearnedState:
             extra = past.extra_halvings(self.learner, number, time)
         self.learner.learn(seen, rewards, self.time - time, extra)
 
-    # Stalls in feedback
-
-    @property
-    def _can_be_frozen(self) -> bool:
-        """A policy that waits for windows to close keeps to a schedule of its own."""
-        return self.learner.policy.learns_from_open_windows
+    def _act_on_stall(self, action: Action, lead: float) -> None:
+        windows, policy = self.windows, self.learner.policy
+        if action is Action.FREEZE:
+            weights = windows.weights(self.time, policy.separable, lead)
+            windows.freeze(weights)
+            self._add_missing_layers()
+            self.learner.freeze(weights)
+        elif action is Action.STALL:
+            windows.excuse(self.made)
+        else:
+            # A policy that waits for windows to close keeps to a schedule of its own.
+            if skip := action is Action.SKIP and policy.learns_from_open_windows:
+                windows.skipped = self.made
+            self.learner.unfreeze(windows.frozen_layer, roll_back=skip)
+            windows.unfreeze()
+            self.close(self.time)
 
     def _assume_answer_rate(self, default: float) -> None:
         """A prior or an import whose mean is not the default can have come only from answers."""
@@ -175,26 +177,12 @@ class LearnedState:
         answers = np.abs(total - default * count).sum() / (problem.high - problem.low)
         self.windows.stalls.assume(answers, count.sum())
 
-    def _freeze(self, lead: float) -> None:
-        weights = self.windows.weights(self.time, self.learner.policy.separable, lead)
-        self.windows.freeze(weights)
-        self._add_missing_layers()
-        self.learner.freeze(weights)
-
-    def _unfreeze(self, skip: bool) -> None:
-        self.learner.unfreeze(self.windows.frozen_layer, roll_back=skip)
-        if skip:
-            self.windows.skipped = self.made
-        self.windows.unfreeze()
-        self.close(self.time)
-
-    # Reading
-
     def strategy(self, now: float, rng: np.random.Generator) -> Strategy:
         state, pending = self.weighted_state(now)
         progress = Progress(self.made - self.since, pending[None])
         strategy = self.learner.policy.strategy(self.learner.problem, state, progress, rng)
-        if not ((probes := self.windows.stalls.probes) and self._can_be_frozen):
+        probes = self.windows.stalls.probes
+        if not (probes and self.learner.policy.learns_from_open_windows):
             return strategy
 
         def with_probes(query: Query) -> Floats:
@@ -217,7 +205,9 @@ class LearnedState:
                 pending = pending - (weights[1:] * self.totals[1:, :, COUNT]).sum(axis=0)
             if windows.stalls.is_frozen:
                 # Else an arm that was due a retry would stay due, and get all the traffic.
-                weights, pending = windows.frozen_weights, np.maximum(pending, windows.since_freeze)
+                pending = np.maximum(pending, windows.unexcused - windows.known)
+                weights = np.zeros(windows.decisions.shape)
+                weights[windows.frozen_layer] = 1.0
         flat = self.learner.flattened(weights)
         flat.advance(0, now - self.time)
         if with_totals and self.learner.history is not None:
@@ -259,8 +249,6 @@ class LearnedState:
         for name, sums in past.sums.items():
             flat.state[name] += sums
 
-    # Changes of definition
-
     def plan_migration(self, policy: Policy, problem: Problem, rows: Ints) -> Migration:
         """What `redefine` would keep, and what it would lose."""
         state, _ = self.weighted_state(self.time)
@@ -300,8 +288,6 @@ class LearnedState:
         rows = Observations.of(arm, np.zeros(len(arm)), weight=counts[arm, group])
         self.learner.add_import_slots(rows, group, self.windows.frozen_layer)
 
-    # Storage
-
     def arrays(self) -> dict[str, Any]:
         """All that was learned. `prior` is left out, since it belongs to the definition."""
         return {
@@ -311,7 +297,9 @@ class LearnedState:
             "observed": self.observed,
             **self.exposure.arrays(),
             **self.windows.arrays(),
-            **self.learner.arrays(),
+            "lower_groups": self.learner.import_groups,
+            **({} if self.learner.history is None else {"history": self.learner.history}),
+            **{f"policy.{name}": table for name, table in self.learner.state.items()},
         }
 
     def restore(self, arrays: Mapping[str, Floats]) -> None:
@@ -327,13 +315,16 @@ class LearnedState:
             import_groups = arrays["lower_groups"].astype(np.int64)
         self.windows.restore(arrays)
         self._new_learner(policy, problem, import_groups)
-        try:
-            self.learner.restore(arrays)
-        except ValueError:
-            if not is_format_1:
-                raise
+        self.learner.history = arrays.get("history")
+        state = {k.removeprefix("policy."): v for k, v in arrays.items() if k.startswith("policy.")}
+        shapes = {name: table.shape for name, table in state.items()}
+        if shapes == {name: table.shape for name, table in self.learner.state.items()}:
+            self.learner.state = state
+        elif is_format_1:
             # Before the first release, `auto` had other tables.
             self._start_from_totals(policy, problem)
+        else:
+            raise ValueError(f"the stored tables are not those of {policy.name}: {shapes}")
 
 
 def _totals_of(rewards: Floats) -> Floats:

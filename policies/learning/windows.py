@@ -49,7 +49,6 @@ class Windows:
 
     @property
     def first_time(self) -> float:
-        """The time of the first decision."""
         return float(self.spans[:, _FIRST].min())
 
     @property
@@ -132,21 +131,14 @@ class Windows:
         return keys.index(_FROZEN_KEY) if _FROZEN_KEY in keys else 0
 
     @property
-    def frozen_weights(self) -> Floats:
-        """`weights` that count only the frozen layer."""
-        weights = np.zeros(self.unanswered.shape)
-        weights[self.frozen_layer] = 1.0
-        return weights
-
-    @property
-    def since_freeze(self) -> Floats:
-        """Each arm's decisions whose outcome the frozen layer lacks."""
-        unseen: Floats = self.decisions.sum(axis=0) - self.delays.excused - self.known
-        return unseen
+    def unexcused(self) -> Floats:
+        """Each arm's decisions, less those that stalls have left out of the estimate of delays."""
+        decisions: Floats = self.decisions.sum(axis=0) - self.delays.excused
+        return decisions
 
     def freeze(self, weights: Floats | None) -> None:
         unknown = 0.0 if weights is None else ((1 - weights) * self.unanswered).sum(axis=0)
-        self.known = self.decisions.sum(axis=0) - self.delays.excused - unknown
+        self.known = self.unexcused - unknown
         self._add_layer(_FROZEN_KEY, deadline=np.inf)
 
     def excuse(self, made: int) -> None:

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from policies.core.base import Migration, Previous, State, Strategy, Table
 from policies.core.moments import NO_WEIGHT, MomentsPolicy, means_of, moments_in
-from policies.core.problem import Bools, Floats, Ints, Observations, Problem, Progress, Query
+from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
 from policies.core.reward_transform import RewardTransform
 from policies.stochastic.thompson import Thompson
 from policies.stochastic.ucb import Ucb
@@ -131,7 +131,8 @@ class CorrelatedPolicy(MomentsPolicy):
         pseudo_means = 1 - shortfall / np.maximum(count[:, bounds.given], NO_WEIGHT)
         ceilings = np.where(shortfall > 0, problem.value(pseudo_means, bounds.other), np.inf)
 
-        def competitive(eligible: Bools) -> Bools:
+        def probabilities(query: Query) -> Floats:
+            eligible = query.eligible
             pulls = count * eligible
             fair_share = pulls.sum(axis=1, keepdims=True) / eligible.sum(axis=1, keepdims=True)
             significant = eligible & (pulls >= fair_share - NO_WEIGHT)
@@ -141,10 +142,7 @@ class CorrelatedPolicy(MomentsPolicy):
             kept = np.array(np.broadcast_to(eligible, means.shape))
             kept[row, bounds.other[pair]] = False
             kept |= significant & (means == lead)
-            return kept
-
-        def probabilities(query: Query) -> Floats:
-            return plain.probabilities(replace(query, eligible=competitive(query.eligible)))
+            return plain.probabilities(replace(query, eligible=kept))
 
         return Strategy(probabilities)
 

@@ -1,12 +1,3 @@
-"""Epsilon-greedy: play the best mean, but spread a fixed share of the traffic evenly.
-
-It assumes fixed arms, and pays for its exploration for ever, so regret grows linearly. Choose it
-when a floor under every arm, or a rule that anyone can check, matters more than regret.
-Otherwise choose `auto`.
-
-Sutton and Barto, "Reinforcement Learning: An Introduction", chapter 2.
-"""
-
 import numpy as np
 from pydantic import Field
 
@@ -19,6 +10,12 @@ from policies.stochastic.index import untried_first
 
 class EpsilonGreedy(MomentsPolicy, ForgettingPolicy):
     """Play the best mean, or any arm with probability epsilon.
+
+    It assumes fixed arms, and pays for its exploration for ever, so regret grows linearly. Choose
+    it when a floor under every arm, or a rule that anyone can check, matters more than regret.
+    Otherwise choose `auto`.
+
+    From Sutton and Barto, chapter 2.
 
     >>> from policies.learning.preview import probabilities_after
     >>> probabilities_after(EpsilonGreedy(epsilon=0.2), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})

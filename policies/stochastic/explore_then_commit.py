@@ -1,16 +1,3 @@
-"""Explore-then-commit: an A/B test of m observations an arm, then the winner for good.
-
-It assumes fixed arms. A good m needs the horizon and the gap, and even then `ucb` and `auto` lose
-less. Choose it when traffic must stop moving at a known point. An arm that is added after the
-commitment is served only where the winner is not eligible.
-
-The observations that count are picked when their decisions are made, and all are awaited:
-clicks arrive before windows close, so the first m outcomes would be nothing but clicks. The first
-decision for the winner records the commitment, and no later feedback can move it.
-
-Lattimore and Szepesvari, "Bandit Algorithms" (2020), chapter 6.
-"""
-
 import math
 from abc import abstractmethod
 from typing import Annotated, ClassVar
@@ -153,6 +140,16 @@ def _phase_of(note: Floats) -> Ints:
 class Etc(CommittingPolicy):
     """Observe each arm m times, then play the best of those means for good.
 
+    It assumes fixed arms. A good m needs the horizon and the gap, and even then `ucb` and `auto`
+    lose less. Choose it when traffic must stop moving at a known point. An arm that is added after
+    the commitment is served only where the winner is not eligible.
+
+    The observations that count are picked when their decisions are made, and all are awaited:
+    clicks arrive before windows close, so the first m outcomes would be nothing but clicks. The
+    first decision for the winner records the commitment, and no later feedback can move it.
+
+    From Lattimore and Szepesvari (2020), chapter 6.
+
     >>> from policies.learning.preview import probabilities_after
     >>> probabilities_after(Etc(m=2), {"a": [1, 1], "b": [0]})
     {'a': 0.0, 'b': 1.0}
@@ -187,3 +184,28 @@ class Etc(CommittingPolicy):
         horizon = self.horizon or 1
         tuned = min(observations_for(horizon, problem.arms, self.gap), horizon // problem.arms)
         return 0, self.m or max(tuned, 1)
+
+
+class EtcDoubling(CommittingPolicy):
+    """Explore-then-commit, restarted in phases that double in length.
+
+    Phase i = 1, 2, ... lasts 2^i rounds and runs `etc` afresh, with that as its horizon. It assumes
+    fixed arms. Each phase throws away what the last one learned, so `ucb` and `auto`, which need no
+    horizon either, lose several times less.
+
+    Besson and Kaufmann (2018) show that doubling keeps a bound of order sqrt(T), but not of ln T.
+
+    >>> from policies.learning.preview import probabilities_after
+    >>> probabilities_after(EtcDoubling(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})
+    {'a': 1.0, 'b': 0.0}
+    """
+
+    name = "etc_doubling"
+    phases = 36
+    """The last one begins after 68 billion decisions, and does not end."""
+
+    gap: Gap = None
+
+    def plan(self, problem: Problem, decisions: int) -> tuple[int, int]:
+        number = min((decisions + 2).bit_length() - 1, self.phases)
+        return number - 1, observations_for(2**number, problem.arms, self.gap)

@@ -1,12 +1,3 @@
-"""KL-UCB: an upper confidence bound that is as tight as 0/1 rewards allow.
-
-It assumes fixed arms with rewards inside the range. Its regret is asymptotically optimal for 0/1
-rewards, and far below that of `ucb` at low click rates. For amounts that use little of their
-range, choose `thompson`. Like `ucb` it is deterministic.
-
-Garivier and Cappe, "The KL-UCB algorithm for bounded stochastic bandits and beyond" (2011).
-"""
-
 import numpy as np
 
 from policies.core.problem import Floats, Problem
@@ -18,6 +9,12 @@ _NEWTON_STEPS = 5
 
 class KlUcb(IndexPolicy):
     """Play the highest q with n KL(mean, q) <= ln t.
+
+    It assumes fixed arms with rewards inside the range. Its regret is asymptotically optimal for
+    0/1 rewards, and far below that of `ucb` at low click rates. For amounts that use little of
+    their range, choose `thompson`. Like `ucb` it is deterministic.
+
+    From Garivier and Cappe (2011).
 
     >>> from policies.learning.preview import probabilities_after
     >>> probabilities_after(KlUcb(), {"a": [1, 0] * 50, "b": [0, 1, 0, 0]})

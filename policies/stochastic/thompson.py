@@ -1,13 +1,3 @@
-"""Thompson sampling: play each arm as often as it wins among draws from the posteriors.
-
-It assumes fixed arms that tell nothing of one another. It needs no tuning and bears delay and
-bursts well. With many similar arms or a short test, `auto` learns faster; against an opponent,
-choose `exp3_ix` or `tsallis_inf`.
-
-Russo, Van Roy, Kazerouni, Osband and Wen, "A Tutorial on Thompson Sampling" (2018). The Gaussian
-model's prior, which is fitted to all arms, is our own.
-"""
-
 import math
 from functools import cache
 from typing import Annotated, Literal
@@ -31,6 +21,12 @@ _PriorCount = Annotated[float, Field(ge=0.01, le=1e12, examples=[0.5])]
 
 class Thompson(MomentsPolicy, ForgettingPolicy):
     """Draw from each arm's posterior and play the best.
+
+    It assumes fixed arms that tell nothing of one another. It needs no tuning and bears delay and
+    bursts well. With many similar arms or a short test, `auto` learns faster; against an opponent,
+    choose `exp3_ix` or `tsallis_inf`.
+
+    See Russo et al. (2018). The Gaussian prior that is fitted to all arms is our own.
 
     >>> from policies.learning.preview import probabilities_after
     >>> probabilities_after(Thompson(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})

@@ -1,14 +1,3 @@
-"""Upper confidence bounds: play the arm that could plausibly be best.
-
-It assumes fixed arms with sigma-subgaussian rewards. The default bonus suits a variance of 1, so
-it explores far too long at low click rates: choose `kl_ucb` or `thompson` there. It is
-deterministic, so an adversary can exploit it (choose `exp3_ix`), and its logs support inverse
-weighting only with `explore`.
-
-Auer, Cesa-Bianchi and Fischer, "Finite-time analysis of the multiarmed bandit problem" (2002);
-with `delta`, Lattimore and Szepesvari, "Bandit Algorithms" (2020), chapter 7.
-"""
-
 import math
 
 import numpy as np
@@ -20,6 +9,13 @@ from policies.stochastic.index import Index, IndexPolicy
 
 class Ucb(IndexPolicy):
     """Play the highest mean + sigma sqrt(2 ln t / n).
+
+    It assumes fixed arms with sigma-subgaussian rewards. The default bonus suits a variance of 1,
+    so it explores far too long at low click rates: choose `kl_ucb` or `thompson` there. It is
+    deterministic, so an adversary can exploit it (choose `exp3_ix`), and its logs support inverse
+    weighting only with `explore`.
+
+    From Auer, Cesa-Bianchi and Fischer (2002); `delta` from Lattimore and Szepesvari (2020).
 
     >>> from policies.learning.preview import probabilities_after
     >>> probabilities_after(Ucb(), {"a": [1, 0] * 50, "b": [0, 1, 0, 0]})

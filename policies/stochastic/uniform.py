@@ -1,9 +1,3 @@
-"""A plain A/B test: every eligible arm gets the same share, whatever it earns.
-
-It assumes nothing, and gives the tightest estimate of every arm. Choose it to measure; choose
-any other policy to earn while measuring.
-"""
-
 import numpy as np
 
 from policies.core.base import Policy, State, Strategy, Table
@@ -13,6 +7,9 @@ from policies.core.shares import normalized
 
 class Uniform(Policy):
     """A plain A/B test.
+
+    It assumes nothing, and gives the tightest estimate of every arm. Choose it to measure; choose
+    any other policy to earn while measuring.
 
     >>> from policies.learning.preview import probabilities_after
     >>> probabilities_after(Uniform(), {"a": [1, 1, 0, 1], "b": [0, 1, 0, 0]})

@@ -8,11 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from policies.adversarial.exp3 import Exp3
-from policies.adversarial.exp3_ix import Exp3Ix
-from policies.adversarial.hedge import Hedge
+from policies.adversarial.exp3 import Exp3, Exp3Ix
+from policies.adversarial.hedge import Hedge, WeightedMajority
 from policies.adversarial.tsallis_inf import TsallisInf
-from policies.adversarial.weighted_majority import WeightedMajority
 from policies.core.base import ForgettingPolicy
 from policies.core.registry import POLICIES
 from policies.simulation.players import playing

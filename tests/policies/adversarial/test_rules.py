@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from policies.adversarial.exp3 import Exp3
-from policies.adversarial.exp3_ix import Exp3Ix
-from policies.adversarial.hedge import Hedge
+from policies.adversarial.exp3 import Exp3, Exp3Ix
+from policies.adversarial.hedge import Hedge, WeightedMajority
 from policies.adversarial.tsallis_inf import TsallisInf
-from policies.adversarial.weighted_majority import WeightedMajority
 from policies.core.problem import Observations, Problem, Query
 from policies.learning.learner import Learner
 from tests.policies.by_hand import shares, strategy_of, tell, tell_all

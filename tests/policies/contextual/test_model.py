@@ -5,10 +5,9 @@ import pytest
 
 from policies.auto import Auto
 from policies.contextual import model
-from policies.contextual.lints import LinTS
-from policies.contextual.linucb import LinUCB
 from policies.contextual.regression import Forecast, Regression
 from policies.contextual.relevance import learned_posterior
+from policies.contextual.ridge import LinTS, LinUCB
 from policies.core.problem import (
     MISSING,
     Contexts,

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from policies.adversarial.costs import CostPolicy
 from policies.auto import Auto
-from policies.contextual.lints import LinTS
-from policies.contextual.linucb import LinUCB
+from policies.contextual.ridge import LinTS, LinUCB
 from policies.core.base import ForgettingPolicy
 from policies.core.problem import Contexts, Problem, Progress
 from policies.features.layout import ColumnLayout, coarser

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from policies.core.problem import Contexts, Problem
 from policies.core.registry import POLICIES
 from policies.learning.learned_state import LearnedState
-from policies.learning.slot_effects import SlotEffects
-from policies.learning.slot_sums import strata_of, with_centres
+from policies.learning.slots import SlotEffects, strata_of, with_centres
 from policies.stochastic.thompson import Thompson
 from tests.policies.learning.serving import Serving
 

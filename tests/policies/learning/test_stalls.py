@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from policies.auto import Auto
-from policies.contextual.linucb import LinUCB
+from policies.contextual.ridge import LinUCB
 from policies.core.problem import Contexts, Problem, Query
 from policies.core.registry import POLICIES
 from policies.core.totals import COUNT, SUM

@@ -7,8 +7,7 @@ from pydantic import ValidationError
 from policies.core.problem import Observations, Problem, Progress, Query
 from policies.core.sampler import draw, draw_slates
 from policies.learning.learner import Learner
-from policies.stochastic.explore_then_commit import Etc
-from policies.stochastic.explore_then_commit_doubling import EtcDoubling
+from policies.stochastic.explore_then_commit import Etc, EtcDoubling
 
 
 class Experiment:

@@ -1,4 +1,7 @@
-"""Rewards by arm, stratum and slot: the sums that `slot_effects` is fitted to.
+"""How much each slot of a slate multiplies rewards by, so that no arm is blamed for its slot.
+
+A mean reward is (the arm's rate) x (the slot's exposure). Better arms tend to get better slots, and
+so do arms that suit the visitor. So slots are compared only within one arm and one stratum.
 
 A stratum is a group of like contexts. The first distinct contexts become the centres, and every
 other joins the nearest. A context never changes stratum, so what it added can be subtracted again.
@@ -7,9 +10,12 @@ Stratum 0 is for observations without a context.
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
+from policies.core.moments import NO_WEIGHT
 from policies.core.problem import Contexts, Floats, Ints, Observations, Problem
 from policies.core.reward_transform import RewardTransform
 from policies.learning.learner import with_arms
@@ -19,6 +25,14 @@ _FIRST_SLOTS = np.array([0, 1, 2, 3, 4, 5, 6, 8, 11, 16, 24, 40, 64])
 _MOST_STRATA, _ROWS = 32, 2048
 """Contexts get as many strata as make about so many rows, over all arms."""
 _MOST_ROWS = 8 * _ROWS
+_PRIOR_REWARDS = 3.0
+"""A slot is taken to be like the one above until it has about this many rewards."""
+_LEAST, _MOST = 0.02, 4.0
+_MOST_STEPS, _TOLERANCE = 60, 1e-2
+_ROUNDING = 1e-12
+"""About this much may be left in a sum whose rewards were all subtracted again."""
+_KNOWN_WITHIN = 0.15
+"""An effect is known once two standard errors reach no further than this."""
 
 
 def groups_of(position: Ints) -> Ints:
@@ -55,11 +69,6 @@ class SlotSums:
     @property
     def has_room(self) -> bool:
         return len(self.centres) < self.room
-
-    @property
-    def without_mixed_strata(self) -> Floats:
-        """The table, summed over its strata unless each distinct context has one of its own."""
-        return self.table if self.has_room else self.table.sum(axis=2, keepdims=True)
 
     def observe(self, contexts: Contexts) -> None:
         self.centres = with_centres(self.centres, contexts, self.room)
@@ -101,11 +110,8 @@ class SlotSums:
 
     def arrays(self, name: str) -> dict[str, Floats]:
         marks = np.array([self.room, self.longest, self.since, self.strata_since], np.float64)
-        return {
-            f"{name}.table": self.table,
-            f"{name}.centres": self.centres,
-            f"{name}.marks": marks,
-        }
+        own = {"table": self.table, "centres": self.centres, "marks": marks}
+        return {f"{name}.{key}": array for key, array in own.items()}
 
     def restore(self, arrays: Mapping[str, Floats], name: str) -> None:
         self.table, self.centres = arrays[f"{name}.table"], arrays[f"{name}.centres"]
@@ -136,3 +142,71 @@ def strata_of(centres: Floats, contexts: Contexts) -> Ints:
 
 def _rows(contexts: Contexts) -> Floats:
     return np.hstack([np.nan_to_num(contexts.numbers, nan=-np.inf), contexts.categories])
+
+
+@dataclass(frozen=True)
+class SlotEffects:
+    """The fitted effect of each group of slots, relative to the top one."""
+
+    fitted: Floats
+    information: Floats | None = None
+    """What the data alone say of the log exposures. None while there is nothing to fit."""
+
+    @classmethod
+    def of(cls, count: Floats, total: Floats, square: Floats) -> Self:
+        """From (rows, groups) sums. A row's rewards split over the slots multinomially, whatever
+        the arm's rate. Newton's method maximizes that likelihood, which is concave in the logs."""
+        groups = count.shape[1]
+        seen = count > NO_WEIGHT
+        total = np.maximum(total, 0.0) * seen
+        if groups < 2 or total.sum() < _ROUNDING:
+            return cls(np.ones(groups))
+        comparable = total.any(axis=1) & (seen.sum(axis=1) > 1)
+        # In units of a typical reward, amounts are about as noisy as a count of clicks.
+        typical = max(square.sum() / total.sum(), _ROUNDING)
+        count, total = (count * seen)[comparable], total[comparable] / typical
+        by_row = total.sum(axis=1, keepdims=True)
+        prior = _laplacian(_PRIOR_REWARDS * (np.eye(groups, k=1) + np.eye(groups, k=-1)))
+        logs = np.zeros(groups)
+        for _ in range(_MOST_STEPS):
+            shares = count * np.exp(logs)
+            shares /= shares.sum(axis=1, keepdims=True)
+            expected = by_row * shares
+            information = _laplacian(expected.T @ shares)
+            slope = (total - expected).sum(axis=0) - prior @ logs
+            step = np.linalg.solve(_definite(information + prior), slope[1:])
+            # A step that is shortened like this cannot overshoot, however far off it starts.
+            reach = max(step.max(), 0.0) - min(step.min(), 0.0) + _ROUNDING
+            logs[1:] += step * (np.log1p(reach) / reach)
+            if reach < _TOLERANCE:
+                break
+        return cls(np.exp(logs), information)
+
+    @property
+    def exposures(self) -> Floats:
+        """The best guess, clipped so that it is safe to divide by."""
+        return self.fitted.clip(_LEAST, _MOST)
+
+    def known(self, bias: Floats | float = 0.0) -> Floats:
+        """The effects, with NaN where the data leave one open, as when each arm keeps to one slot.
+
+        `bias` is how far off the logs may be, beyond chance.
+        """
+        if self.information is None:
+            return self.fitted
+        errors = np.sqrt(np.abs(np.linalg.inv(_definite(self.information)).diagonal()))
+        known = 2 * np.append(0.0, errors) + bias <= np.log1p(_KNOWN_WITHIN / self.fitted)
+        return np.where(known, self.fitted, np.nan)
+
+
+def _laplacian(links: Floats) -> Floats:
+    """The diagonal is summed from the other entries, since a subtraction would lose digits."""
+    links = links - np.diag(links.diagonal())
+    laplacian: Floats = np.diag(links.sum(axis=1)) - links
+    return laplacian
+
+
+def _definite(information: Floats) -> Floats:
+    """Without the top slot, which is fixed, and safe to invert."""
+    free = information[1:, 1:]
+    return free + np.diag(_ROUNDING * (1 + free.diagonal()))
