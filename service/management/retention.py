@@ -69,8 +69,7 @@ class Retention:
         experiment, epoch = state.experiment, state.position.epoch
         part = await self._store.read_log(copy.keys, epoch, 0, _CHUNKS_AT_ONCE if seen else 1)
         if part is None:
-            # It has been reset or deleted. The copy will soon know, and then this is forgotten.
-            self._known[copy] = _Oldest(experiment, math.inf)
+            await self._engine.queue(copy.name).sync()  # It has been reset or deleted.
             return False
         now, chunks = part.now, part.chunks
         expired = list(takewhile(lambda chunk: seen and chunk.deadline < min(before, now), chunks))

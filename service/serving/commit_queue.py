@@ -69,7 +69,7 @@ class CommitQueue:
         async def read() -> None:
             await self.copy.read(Lookups())
 
-        if self._next_sync is None:
+        if self._next_sync is None or self._next_sync.done():
             self._next_sync = self._add_job(read)
         await _result_of(self._next_sync)
         return self.copy.state
@@ -136,6 +136,7 @@ class CommitQueue:
     ) -> None:
         if result is self._next_sync:
             self._next_sync = None
+        waiting = len(self._jobs)
         try:
             node = await self.copy.store.primary_of(self.copy.keys)
             # What a demoted server holds may be out of date.
@@ -143,7 +144,11 @@ class CommitQueue:
                 raise Unwritable(node.decisions_blocked_by.beginning)
             result.set_result(await job())
         except Exception as error:
-            result.set_result(self._fail(Batch([], []), error))
+            result.set_result(failure := self._fail(Batch([], []), error))
+            # The jobs that came with it would each wait as long, only to fail in turn.
+            while waiting and not self.copy.node.up:
+                (_, result), waiting = self._jobs.popleft(), waiting - 1
+                result.set_result(failure)
 
     async def _serve(self, batch: Batch) -> None:
         node = await self.copy.store.primary_of(self.copy.keys)

@@ -19,7 +19,7 @@ class Fallback:
     """Ranks one experiment's arms from its last known state, and keeps the ranking."""
 
     def __init__(self) -> None:
-        self._position = Position()
+        self._position: Position | None = None
         self._ranking: Ints = np.zeros(0, dtype=np.int64)
 
     def decide(self, state: State, request: ChooseRequest) -> dict[str, Any]:

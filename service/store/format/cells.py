@@ -57,18 +57,15 @@ def pack_checks(checks: Iterable[tuple[int, bytes, bytes]]) -> bytes:
 
 def rewound(pages: Pages, made: int, earlier: Mapping[int, bytes]) -> list[tuple[int, bytes]]:
     """The pages as they were after `made` decisions, given the cells that have changed since."""
-    changed = {number // PAGE_CELLS for number in earlier} | {made // PAGE_CELLS}
 
     def as_it_was(page: int) -> bytes:
         numbers = range(page * PAGE_CELLS, min((page + 1) * PAGE_CELLS, made))
+        if len(numbers) == PAGE_CELLS and earlier.keys().isdisjoint(numbers):
+            return pages[page]
         cells = [earlier.get(number) or cell_in(pages, number) for number in numbers]
         return b"".join(cells).ljust(len(EMPTY_PAGE), b"\0")
 
-    return [
-        (page, as_it_was(page) if page in changed else cells)
-        for page, cells in pages.items()
-        if page * PAGE_CELLS < made
-    ]
+    return [(page, as_it_was(page)) for page in pages if page * PAGE_CELLS < made]
 
 
 class Outcomes(NamedTuple):

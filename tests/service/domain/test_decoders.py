@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from service.domain.parsing import _too_deep
-from service.store.format import records
+from service.store.format import cells, records
 from service.store.format.ids import Signer, parse_id
 from service.store.format.records import Chunk, Details
 
@@ -90,3 +90,18 @@ def test_depth_is_measured_whatever_the_strings_hold(levels):
     for is_list, text in levels:
         value = [text, value] if is_list else {text: value}
     assert _too_deep(json.dumps(value).encode()) == (len(levels) > 32)
+
+
+def test_rewinding_pages_does_not_go_through_every_change():
+    """A backup rewinds each part of the log, while the changes pile up under traffic."""
+
+    class Unlistable(dict):
+        __iter__ = None
+
+    old, new, size = b"o" * 9, b"n" * 9, cells.PAGE_CELLS
+    pages = dict.fromkeys(range(4), new * size)
+    assert cells.rewound(pages, 2 * size + 1, Unlistable({size: old})) == [
+        (0, new * size),
+        (1, old + new * (size - 1)),
+        (2, new + cells.EMPTY_CELL * (size - 1)),
+    ]
