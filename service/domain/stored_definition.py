@@ -1,5 +1,7 @@
 """A definition as it is stored: with its version, and what must be remembered of earlier ones."""
 
+from typing import NamedTuple
+
 from pydantic import BaseModel, Field
 
 from policies.core.problem import Resolution
@@ -13,6 +15,13 @@ REMEMBERED_RANGES = 7
 """A stored outcome has three bits to name its range, or none."""
 
 
+class Removal(NamedTuple):
+    """An arm as it was, and when it was removed."""
+
+    arm: Arm
+    time: int
+
+
 class StoredArm(BaseModel):
     """An arm that is listed now, or was removed and is still remembered."""
 
@@ -20,8 +29,7 @@ class StoredArm(BaseModel):
     """Never issued again within an epoch."""
     toggles: list[int] = Field(default_factory=list)
     """The versions at which the arm became available, then unavailable, and so on."""
-    removed: tuple[Arm, int] | None = None
-    """The arm as it was, and when it went."""
+    removed: Removal | None = None
     open_until: int = 0
     """`StoredDefinition.open_until` of the version that removed it."""
 
@@ -72,11 +80,11 @@ class StoredDefinition(BaseModel):
             toggles = member.toggles
             if (name in listed and not listed[name].paused) != (len(toggles) % 2 == 1):
                 toggles = [*toggles[2 if len(toggles) >= _MOST_TOGGLES else 0 :], version]
-            removed = None if name in listed else member.removed or (was[name], now)
+            removed = None if name in listed else member.removed or Removal(was[name], now)
             until = open_until if removed else 0
             if member.removed and removed:
                 # Format 1 has only the time of the removal.
-                until = member.open_until or removed[1] + wait
+                until = member.open_until or removed.time + wait
             members[name] = StoredArm(
                 id=member.id, toggles=toggles, removed=removed, open_until=until
             )
@@ -94,7 +102,7 @@ class StoredDefinition(BaseModel):
         """Every member's arm, listed or removed, in the order of their rows."""
         listed = {arm.name: arm for arm in self.definition.arms}
         return {
-            name: member.removed[0] if member.removed else listed[name]
+            name: member.removed.arm if member.removed else listed[name]
             for name, member in self.members.items()
         }
 
@@ -105,7 +113,7 @@ class StoredDefinition(BaseModel):
 
 def _arms_to_forget(members: dict[str, StoredArm], now: int, short_of_room: bool) -> list[str]:
     """Removed arms cost time and memory, so beyond a limit the oldest are forgotten."""
-    removed = sorted((each.removed[1], name) for name, each in members.items() if each.removed)
+    removed = sorted((each.removed.time, name) for name, each in members.items() if each.removed)
     remembered = 0 if short_of_room else max(_FEWEST_REMEMBERED, 2 * (len(members) - len(removed)))
     spare = len(removed) - remembered
     return [

@@ -6,11 +6,9 @@ from typing import NamedTuple
 from service.domain.definition import ArmChange, ArmList, Definition
 from service.domain.errors import Unavailable, UnknownArm
 from service.domain.parsing import suggestion, validate
-from service.domain.stored_definition import StoredDefinition
-from service.management.revising import lost_by_reset, revised
+from service.management.revising import afresh, revised
 from service.serving.commit_queue import CommitQueue
 from service.serving.engine import Engine
-from service.state.epochs import begin_epoch
 from service.state.experiment import Experiment
 from service.state.state import State
 from service.store.format.journal import NewDefinition
@@ -48,10 +46,12 @@ async def define(
         if state and definition.model_dump_json() == state.experiment.definition.model_dump_json():
             return Defined(definition, is_new=False, lost=[])
         if state is None or reset:
-            lost = await _start_afresh(queue, state, name, definition, dry_run)
+            new, lost = afresh(state, name, definition)
+            stored = dry_run or await queue.copy.begin_epoch(state, new)
         else:
-            lost = await _revise(queue, state, definition, dry_run)
-        if lost is not None:
+            new, lost = revised(state, definition, queue.copy.now)
+            stored = dry_run or await _append(queue, state, new)
+        if stored:
             if state is None and not dry_run:
                 await engine.queue(name).sync()  # so that this worker can fall back on it at once
             return Defined(definition, state is None, lost)
@@ -61,8 +61,9 @@ async def define(
 async def reset(engine: Engine, name: str) -> Definition:
     for _ in range(ATTEMPTS):
         queue, state = await engine.synced(name)
-        if await _start_afresh(queue, state, name, state.experiment.definition) is not None:
-            return state.experiment.definition
+        new, _lost = afresh(state, name, state.experiment.definition)
+        if await queue.copy.begin_epoch(state, new):
+            return new.definition
     raise contended()
 
 
@@ -78,53 +79,32 @@ async def delete(engine: Engine, name: str) -> None:
         await engine.store.register(name)
 
 
-def with_arms(given: ArmList) -> Edit:
-    def edit(old: Definition) -> Definition:
-        paused = {arm.name for arm in old.arms if arm.paused}
-        arms = [
-            arm
-            if "paused" in arm.model_fields_set or arm.name not in paused
-            else arm.model_copy(update={"paused": True})
-            for arm in given.arms
-        ]
-        return validate(Definition, dict(old) | {"arms": arms})
-
-    return edit
+def with_arms(given: ArmList, old: Definition) -> Definition:
+    paused = {arm.name for arm in old.arms if arm.paused}
+    arms = [
+        arm
+        if "paused" in arm.model_fields_set or arm.name not in paused
+        else arm.model_copy(update={"paused": True})
+        for arm in given.arms
+    ]
+    return validate(Definition, dict(old) | {"arms": arms})
 
 
-def with_arm_changed(name: str, change: ArmChange) -> Edit:
-    def edit(old: Definition) -> Definition:
-        names = [arm.name for arm in old.arms]
-        if name not in names:
-            raise UnknownArm(f"There is no arm {name!r}{suggestion(name, names)}.")
-        fields = {field: getattr(change, field) for field in change.model_fields_set}
-        arms = [arm.model_copy(update=fields) if arm.name == name else arm for arm in old.arms]
-        return validate(Definition, dict(old) | {"arms": arms})
-
-    return edit
+def with_arm_changed(name: str, change: ArmChange, old: Definition) -> Definition:
+    names = [arm.name for arm in old.arms]
+    if name not in names:
+        raise UnknownArm(f"There is no arm {name!r}{suggestion(name, names)}.")
+    fields = {field: getattr(change, field) for field in change.model_fields_set}
+    arms = [arm.model_copy(update=fields) if arm.name == name else arm for arm in old.arms]
+    return validate(Definition, dict(old) | {"arms": arms})
 
 
-async def _start_afresh(
-    queue: CommitQueue, state: State | None, name: str, new: Definition, dry_run: bool = False
-) -> list[str] | None:
-    """What the change loses. None if another change came first, and then nothing is stored."""
-    version = state.experiment.version + 1 if state else 1
-    experiment = Experiment(StoredDefinition.first(name, new, version))
-    lost = lost_by_reset(state) if state else []
-    return lost if dry_run or await begin_epoch(queue.copy, state, experiment) else None
-
-
-async def _revise(
-    queue: CommitQueue, state: State, new: Definition, dry_run: bool
-) -> list[str] | None:
-    """As `_start_afresh`."""
-    experiment, lost = revised(state, new, queue.copy.now)
-    if not dry_run:
-        new_arms = experiment.stored.names_from(state.experiment.stored.next_id)
-        if not await queue.append(state, NewDefinition(experiment.json), Writes(new_arms=new_arms)):
-            return None
-        await queue.copy.store.announce(experiment.name)
-    return lost
+async def _append(queue: CommitQueue, state: State, new: Experiment) -> bool:
+    """False if another change came first, and then nothing is stored."""
+    new_arms = new.stored.names_from(state.experiment.stored.next_id)
+    if stored := await queue.append(state, NewDefinition(new.json), Writes(new_arms=new_arms)):
+        await queue.copy.store.announce(new.name)
+    return stored
 
 
 def contended() -> Unavailable:

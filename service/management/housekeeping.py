@@ -14,7 +14,7 @@ from service.serving.engine import EXPERIMENTS_AT_ONCE, Engine
 from service.store.connections.conditions import Condition
 from service.store.connections.node import Node
 from service.store.format.keys import REGISTRY_SLOT, Keys, key_of
-from service.store.store import Refused
+from service.store.sending import Refused
 
 log = logging.getLogger(__name__)
 
@@ -92,11 +92,12 @@ class Housekeeping:
 
     async def _load_changed(self) -> None:
         try:
-            if self._reachable(REGISTRY_SLOT):
+            if self._store.is_up(REGISTRY_SLOT):
                 changed = await self._store.registered(self._stamp)
                 self._stamp = max(changed.values(), default=self._stamp)
                 self._unloaded |= {name: Keys(key_of(name)).slot for name in changed}
-            names = (name for name, slot in list(self._unloaded.items()) if self._reachable(slot))
+            # A shard that is down is skipped, or it would hold up the others.
+            names = (name for name, slot in list(self._unloaded.items()) if self._store.is_up(slot))
             failures: list[str | None] = []
             while some := list(islice(names, EXPERIMENTS_AT_ONCE)):
                 failures += await asyncio.gather(*map(self._load, some))
@@ -109,8 +110,8 @@ class Housekeeping:
         try:
             await self._engine.queue(name).sync()
         except Unavailable as error:
-            node = self._store.topology.node_for(self._unloaded[name])
-            return f"{name!r}: {error}" if node.up and not isinstance(error, Refused) else None
+            up = self._store.is_up(self._unloaded[name])
+            return f"{name!r}: {error}" if up and not isinstance(error, Refused) else None
         except ServiceError as error:
             log.error("An experiment cannot be loaded. %s", error, extra={"experiment": name})
         del self._unloaded[name]
@@ -134,10 +135,6 @@ class Housekeeping:
             if queue.copy.state and not self._engine.pace.busy:
                 async with self._engine.pace.step():
                     queue.copy.state.fold()
-
-    def _reachable(self, slot: int) -> bool:
-        """Chores skip a shard that is down, or it would hold up those of the others."""
-        return self._store.topology.node_for(slot).up
 
     async def _sync_and_trim(self, queue: CommitQueue) -> None:
         with suppress(ServiceError):

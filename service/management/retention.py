@@ -7,15 +7,15 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from service.serving.engine import Engine
+from service.state.experiment import Experiment
 from service.state.local_copy import LocalCopy
 
 _CHUNKS_AT_ONCE = 128
 
 
 class _Oldest(NamedTuple):
-    """When a log's oldest window closes. It holds until the definition changes."""
+    """When a log's oldest window closes."""
 
-    experiment: object = None
     closes: float = 0.0
     seen: bool = False
     """If not, that is only the earliest that it can be."""
@@ -26,7 +26,7 @@ class Retention:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._store = engine, engine.store
-        self._known: WeakKeyDictionary[LocalCopy, _Oldest] = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[Experiment, _Oldest] = WeakKeyDictionary()
 
     async def expire(self, copy: LocalCopy) -> None:
         retention = _retention_of(copy)
@@ -56,14 +56,12 @@ class Retention:
                     heapq.heappush(heap, (closes, key, copy))
 
     def _oldest(self, copy: LocalCopy) -> _Oldest:
-        if copy.state is None:
-            return _Oldest(closes=math.inf)
-        known = self._known.get(copy)
-        return known if known and known.experiment is copy.state.experiment else _Oldest()
+        state = copy.state
+        return self._known.get(state.experiment, _Oldest()) if state else _Oldest(math.inf)
 
     async def _trim(self, copy: LocalCopy, before: float) -> bool:
         """Drop some of the chunks that closed before this time. False if there are none."""
-        (_, closes, seen), state = self._oldest(copy), copy.state
+        (closes, seen), state = self._oldest(copy), copy.state
         if state is None or closes >= before:
             return False
         experiment, epoch = state.experiment, state.position.epoch
@@ -81,7 +79,7 @@ class Retention:
             closes = chunks[-1].deadline
         else:
             closes = now + experiment.sticky_ms + 1000 * experiment.reward.window
-        self._known[copy] = _Oldest(experiment, closes, seen)
+        self._known[experiment] = _Oldest(closes, seen)
         return True
 
 

@@ -1,6 +1,5 @@
 """From a new definition to the experiment's next version, and what the change would lose."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 from policies.core.problem import Resolution
@@ -9,6 +8,7 @@ from policies.features.layout import ColumnLayout, coarser
 from service.domain import limits
 from service.domain.definition import Definition
 from service.domain.errors import LimitExceeded
+from service.domain.stored_definition import StoredDefinition
 from service.state.experiment import Experiment
 from service.state.state import State
 
@@ -25,12 +25,14 @@ def revised(state: State, definition: Definition, now: int) -> tuple[Experiment,
     return experiment, [*passed.lost, *_lost_arms(state, experiment)]
 
 
-def lost_by_reset(state: State) -> list[str]:
-    if not state.has_data:
-        return []
+def afresh(state: State | None, name: str, definition: Definition) -> tuple[Experiment, list[str]]:
+    version = state.experiment.version + 1 if state else 1
+    experiment = Experiment(StoredDefinition.first(name, definition, version))
+    if state is None or not state.has_data:
+        return experiment, []
     counts = {"decision": state.made, "imported observation": state.tallies["imported"]}
     sources = " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n)
-    return [f"All that was learned from {sources} is lost, with the stats and the log."]
+    return experiment, [f"All that was learned from {sources} is lost, with the stats and the log."]
 
 
 def _next_version(state: State, definition: Definition, now: int) -> Experiment:
@@ -38,7 +40,10 @@ def _next_version(state: State, definition: Definition, now: int) -> Experiment:
     old = state.experiment
     keeps_model = state.has_data and definition.policy.uses_context
     described = keeps_model and old.problem.features is not None
-    resolutions = list(_resolutions(old)) if keeps_model and old.problem.has_context else [None]
+    resolutions: list[Resolution | None] = [None]
+    if keeps_model and old.problem.has_context:
+        resolutions = [finest := ColumnLayout.of(old.problem).resolution]
+        resolutions += coarser(finest, old.problem)
 
     def version(resolution: Resolution | None, short_of_room: bool) -> Experiment:
         stored = old.stored.revised(definition, now, short_of_room)
@@ -61,11 +66,6 @@ def _next_version(state: State, definition: Definition, now: int) -> Experiment:
             if ColumnLayout.of(problem).width <= ColumnLayout.usual(problem).width:
                 return experiment
     return within_limits(resolutions[-1])
-
-
-def _resolutions(old: Experiment) -> Iterator[Resolution | None]:
-    yield (resolution := ColumnLayout.of(old.problem).resolution)
-    yield from coarser(resolution, old.problem)
 
 
 def _lost_arms(state: State, new: Experiment) -> list[str]:

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -12,7 +11,7 @@ from weakref import WeakKeyDictionary
 from policies.estimators.report import Report
 from service.domain.errors import ServiceError
 from service.reporting.figures import Figures
-from service.reporting.series import FAMILIES, Family, Lines, count_lines, estimate_lines
+from service.reporting.series import FAMILIES, Lines, count_lines, estimate_lines, header
 from service.serving.engine import EXPERIMENTS_AT_ONCE, Engine
 from service.state import worker_metrics
 from service.state.local_copy import LocalCopy
@@ -26,30 +25,24 @@ _BUDGET_SECONDS = 0.7
 _OLDEST_ESTIMATE_SECONDS = 120.0
 """A scrape that is over its budget reuses regret and lift, if they are younger than this."""
 
-_UNREAD = Family("manyarms_unread_experiments", "Experiments that this scrape could not read")
-_REUSED = Family("manyarms_reused_estimates", "Experiments whose regret and lift are not current")
+_UNREAD = "manyarms_unread_experiments", "Experiments that this scrape could not read"
+_REUSED = "manyarms_reused_estimates", "Experiments whose regret and lift are not current"
 
 T = TypeVar("T")
-_Read = Callable[[], Awaitable[T]]
 
 
 @dataclass
 class _Cached:
     """One experiment's lines, each with the `moment` that they were worked out for."""
 
-    load_id: object
     moment: object = None
     counts: Lines = field(default_factory=dict)
     estimates: Lines = field(default_factory=dict)
     estimated_moment: object = None
     estimated_at: float = -float("inf")
 
-    def estimate(self, name: str, report: Report, moment: object) -> None:
-        self.estimates = estimate_lines(name, report)
-        self.estimated_moment, self.estimated_at = moment, time.monotonic()
 
-
-_CACHE: WeakKeyDictionary[LocalCopy, _Cached] = WeakKeyDictionary()
+_CACHE: WeakKeyDictionary[State, _Cached] = WeakKeyDictionary()
 
 
 class Scrape:
@@ -63,15 +56,16 @@ class Scrape:
         """Estimates to renew if there is time."""
 
     async def text(self) -> bytes:
-        names = await self._names()
+        engine, store = self._engine, self._engine.store
+        listed = await _wait_while(partial(store.is_up, REGISTRY_SLOT), store.registered())
+        names = sorted(engine.known_names() if listed is None else listed)
         experiments = await self._lines_of(names)
-        self._engine.health.update_metrics()
-        own = {_UNREAD: len(names) - len(experiments), _REUSED: self._reused}
-        parts = [f"{family.header}{family.name} {n}\n".encode() for family, n in own.items()]
-        for family in FAMILIES:
+        engine.health.update_metrics()
+        parts = [_gauge(*_UNREAD, len(names) - len(experiments)), _gauge(*_REUSED, self._reused)]
+        for family, help_ in FAMILIES.items():
             async with self._step():
                 lines = "".join([each.get(family, "") for each in experiments])
-                parts.append((family.header + lines).encode())
+                parts.append((header(family, help_) + lines).encode())
         exposition = iter(worker_metrics.exposition(set(names)))
         while True:
             async with self._step():
@@ -79,17 +73,15 @@ class Scrape:
                     return b"".join(parts)
                 parts.append(part)
 
-    async def _names(self) -> list[str]:
-        registered = self._engine.store.registered
-        (listed,) = await self._read([(partial(self._is_up, REGISTRY_SLOT), registered)])
-        return sorted(self._engine.known_names() if listed is None else listed)
-
     async def _lines_of(self, names: Sequence[str]) -> list[Lines]:
         """Counts are always current. Estimates cost as much again, so the oldest go first."""
         read: list[_Cached] = []
-        async for copy, state in self._synced(names):
-            async with self._step():
-                read.append(self._count(copy, Figures(state, copy.now)))
+        for start in range(0, len(names), EXPERIMENTS_AT_ONCE):
+            some = names[start : start + EXPERIMENTS_AT_ONCE]
+            for copy in await asyncio.gather(*map(self._synced, some)):
+                if copy and copy.state:
+                    async with self._step():
+                        read.append(self._count(Figures(copy.state, copy.now)))
         for _, estimate in sorted(self._due, key=lambda due: due[0].estimated_at):
             if self._seconds < _BUDGET_SECONDS:
                 async with self._step():
@@ -98,20 +90,21 @@ class Scrape:
                 self._reused += 1
         return [cached.counts | cached.estimates for cached in read]
 
-    def _count(self, copy: LocalCopy, figures: Figures) -> _Cached:
-        cached, windows = _CACHE.get(copy), figures.learned.windows
-        if cached is None or cached.load_id is not copy.load_id:
-            cached = _CACHE[copy] = _Cached(copy.load_id)
+    def _count(self, figures: Figures) -> _Cached:
+        cached, windows = _CACHE.setdefault(figures.state, _Cached()), figures.learned.windows
         moment = figures.state.position, len(windows.spans), windows.pending.any() and figures.now
+
+        def estimate(report: Report) -> None:
+            cached.estimates = estimate_lines(figures.experiment.name, report)
+            cached.estimated_moment, cached.estimated_at = moment, time.monotonic()
+
         if moment != cached.moment:
             cached.moment, cached.counts = moment, count_lines(figures)
         if moment != cached.estimated_moment:
             if self._started - cached.estimated_at > _OLDEST_ESTIMATE_SECONDS:
-                cached.estimate(copy.name, figures.report, moment)
+                estimate(figures.report)
             elif self._seconds < _BUDGET_SECONDS:
-                self._due.append(
-                    (cached, partial(cached.estimate, copy.name, figures.report, moment))
-                )
+                self._due.append((cached, partial(estimate, figures.report)))
             else:
                 self._reused += 1
         return cached
@@ -120,38 +113,31 @@ class Scrape:
     def _seconds(self) -> float:
         return time.monotonic() - self._started
 
-    async def _synced(self, names: Sequence[str]) -> AsyncIterator[tuple[LocalCopy, State]]:
+    async def _synced(self, name: str) -> LocalCopy | None:
         """An experiment that cannot be brought up to date is left out. Another worker may have
         reported later counts, and Prometheus would take the fall for a reset."""
-        for start in range(0, len(names), EXPERIMENTS_AT_ONCE):
-            reads = [
-                (partial(self._is_worth_waiting, name), partial(self._engine.synced, name))
-                for name in names[start : start + EXPERIMENTS_AT_ONCE]
-            ]
-            for queue, _ in filter(None, await self._read(reads)):
-                if state := queue.copy.state:
-                    yield queue.copy, state
+        engine, slot = self._engine, Keys(key_of(name)).slot
 
-    def _is_up(self, slot: int) -> bool:
-        return self._engine.store.topology.node_for(slot).up
+        def worth_waiting() -> bool:
+            too_slow = self._seconds > _LOADING_SECONDS and engine.is_loading(name)
+            return engine.store.is_up(slot) and not too_slow
 
-    def _is_worth_waiting(self, name: str) -> bool:
-        too_slow = self._seconds > _LOADING_SECONDS and self._engine.is_loading(name)
-        return self._is_up(Keys(key_of(name)).slot) and not too_slow
-
-    async def _read(self, reads: Sequence[tuple[Callable[[], bool], _Read[T]]]) -> list[T | None]:
-        """Each is awaited while its test says that it is worth it; None if not, or if it fails."""
-        tests = {asyncio.create_task(_or_none(read)): test for test, read in reads}
-        try:
-            while waiting := [task for task, test in tests.items() if not task.done() and test()]:
-                await asyncio.wait(waiting, timeout=_HEALTH_SECONDS)
-            return [task.result() if task.done() else None for task in tests]
-        finally:
-            for task in tests:
-                task.cancel()
+        queue, _ = await _wait_while(worth_waiting, engine.synced(name)) or (None, None)
+        return queue.copy if queue else None
 
 
-async def _or_none(read: _Read[T]) -> T | None:
-    with suppress(ServiceError):
-        return await read()
-    return None
+async def _wait_while(worth_it: Callable[[], bool], read: Awaitable[T]) -> T | None:
+    """None if it stops being worth the wait, or fails."""
+    task = asyncio.ensure_future(read)
+    try:
+        while not task.done() and worth_it():
+            await asyncio.wait([task], timeout=_HEALTH_SECONDS)
+        return task.result() if task.done() else None
+    except ServiceError:
+        return None
+    finally:
+        task.cancel()
+
+
+def _gauge(family: str, help_: str, value: int) -> bytes:
+    return f"{header(family, help_)}{family} {value}\n".encode()

@@ -1,4 +1,4 @@
-"""The stats of one experiment, and of several together."""
+"""The stats and history of one experiment, and the totals of several."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -15,6 +15,9 @@ from policies.estimators.report import CumulativeRegret, Report, total_lift, tot
 from service.reporting import schemas
 from service.reporting.figures import Figures
 from service.state.state import IGNORED_CONTEXT
+from service.state.worker_metrics import STATUSES
+
+_ARMS_IN_HISTORY = 10
 
 
 def stats_of(figures: Figures, rows: list[int] | None = None) -> schemas.Stats:
@@ -42,6 +45,35 @@ def stats_of(figures: Figures, rows: list[int] | None = None) -> schemas.Stats:
     }
 
 
+def history_of(figures: Figures) -> schemas.History:
+    """Arm shares and regret over time, small enough to draw with any number of arms."""
+    history, arms = figures.report.history, figures.experiment.arms
+    traffic = np.diff(history.decisions, prepend=0.0)
+    served = history.shares * traffic[:, None]
+    # Both the arms that lead now and those that once did belong in the picture.
+    weight = np.maximum(figures.report.share, served.sum(axis=0) / max(traffic.sum(), 1.0))
+    shown = np.sort(np.argsort(-weight, kind="stable")[:_ARMS_IN_HISTORY])
+    kept = traffic > 0
+    if len(kept) > 1 and traffic[-1] < traffic[-2] / 4:
+        # The shares of a period that has only just begun are mostly chance.
+        served[-1] += served[-2]
+        traffic[-1] += traffic[-2]
+        kept[-1], kept[-2] = True, False
+    shares = served[kept][:, shown] / traffic[kept, None]
+    return {
+        "start": figures.learned.windows.first_time if kept.any() else None,
+        "time": history.time[kept].tolist(),
+        "decisions": history.decisions[kept].round().astype(np.int64).tolist(),
+        "shares": [
+            {"arm": arms[row].name, "share": share}
+            for row, share in zip(shown.tolist(), shares.T.tolist(), strict=True)
+        ],
+        "other_share": np.maximum(1 - shares.sum(axis=1), 0.0).round(9).tolist(),
+        "regret": history.regret[kept].tolist(),
+        "regret_interval": history.regret_interval[kept].tolist(),
+    }
+
+
 def summary_of(figures: Figures) -> schemas.Summary:
     experiment = figures.experiment
     policy, arms = experiment.policy.name, len(experiment.listed)
@@ -49,19 +81,17 @@ def summary_of(figures: Figures) -> schemas.Summary:
 
 
 def total_of(prefix: str, parts: Sequence[tuple[schemas.Counts, Report]]) -> schemas.TotalStats:
-    counts, each = [part[0] for part in parts], [part[1] for part in parts]
-    total: schemas.TotalStats = {
+    reports = [report for _, report in parts]
+    lift = total_lift(reports)
+    return {
         "prefix": prefix,
         "experiments": len(parts),
-        "decisions": sum(count["decisions"] for count in counts),
-        "observations": sum(count["observations"] for count in counts),
-        "pending": sum(count["pending"] for count in counts),
-        "regret": regret_of(total_regret(each)),
-        "lift": None,
+        "decisions": sum(counts["decisions"] for counts, _ in parts),
+        "observations": sum(counts["observations"] for counts, _ in parts),
+        "pending": sum(counts["pending"] for counts, _ in parts),
+        "regret": regret_of(total_regret(reports)),
+        "lift": _lift_figures(lift, lift) if lift and lift.decisions else None,
     }
-    if (lift := total_lift(each)) and lift.decisions:
-        total["lift"] = _lift_figures(lift, lift)
-    return total
 
 
 def winner_of(figures: Figures) -> str | None:
@@ -116,14 +146,12 @@ def lift_of(figures: Figures) -> schemas.LiftStats | None:
             return "uniform"
         return arms[column].name if 0 <= column < len(arms) else "a forgotten control"
 
-    last, columns = (
-        report.lift.against,
-        [lift.against for lift in measured_like_latest(report.lifts)],
-    )
-    known = (each for each in dict.fromkeys(columns) if each in range(len(arms)) and each != last)
+    last = report.lift.against
+    columns = dict.fromkeys(lift.against for lift in measured_like_latest(report.lifts))
+    earlier = [name(each) for each in columns if each in range(len(arms)) and each != last]
     return {
         "against": name(last),
-        "earlier_controls": list(map(name, known)),
+        "earlier_controls": earlier,
         "method": report.lift.method,
         **_lift_figures(report.lift, report.whole_lift),
     }
@@ -141,41 +169,28 @@ def _lift_figures(lift: Lift, whole: Lift) -> schemas.TotalLiftStats:
 
 
 def feedback_of(figures: Figures) -> schemas.FeedbackStats:
-    tallies = figures.state.tallies
     edges, counts = figures.learned.windows.delays.histogram()
     reached = counts.cumsum().searchsorted(counts.sum() * np.array([0.5, 0.9, 0.99]))
     p50, p90, p99 = edges[reached].tolist() if counts.any() else [None] * 3
     histogram = [(edge, round(n)) for edge, n in zip(edges.tolist(), counts, strict=True) if n]
-    return {
-        "applied": tallies["applied"],
-        "duplicate": tallies["duplicate"],
-        "late": tallies["late"],
-        "stale": tallies["stale"],
-        "ignored": tallies["ignored"],
-        "refused": tallies["refused"],
-        "clipped": tallies["clipped"],
-        "delay": {"p50": p50, "p90": p90, "p99": p99, "histogram": histogram},
-    }
+    delay = {"p50": p50, "p90": p90, "p99": p99, "histogram": histogram}
+    by_result = {name: figures.state.tallies[name] for name in (*STATUSES, "clipped")}
+    return cast(schemas.FeedbackStats, {**by_result, "delay": delay})
 
 
 def _beliefs(figures: Figures) -> dict[str, float | None]:
-    problem = figures.experiment.problem
-    beliefs = figures.experiment.policy.beliefs(
-        problem, figures.learned.weighted_state(figures.now)[0]
-    )
+    problem, (tables, _) = figures.experiment.problem, figures.learned.weighted_state(figures.now)
     return {
         name: problem.worst + value * (problem.best - problem.worst)
         if value is not None and name.endswith("_rate")
         else value
-        for name, value in beliefs.items()
+        for name, value in figures.experiment.policy.beliefs(problem, tables).items()
     }
 
 
 def _known(values: Floats) -> NDArray[np.object_]:
     """None in place of NaN."""
-    known = values.astype(object)
-    known[np.isnan(values)] = None
-    return known
+    return np.where(np.isnan(values), np.array(None), values)
 
 
 def _whole_where_possible(counts: Floats) -> NDArray[np.object_]:

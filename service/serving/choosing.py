@@ -6,18 +6,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from service.domain.errors import RequestIdReused, ServiceError
+from service.domain.outcomes import UNANSWERED, VOID
 from service.serving.calls import ChooseItem
 from service.serving.draft import Draft
 from service.serving.drawing import Drawer, Slot, forced_slot
-from service.serving.repeats import repeat, still_sticks
 from service.serving.requests import CheckedRequest, decision_reply, slot_reply
+from service.serving.voiding import VOIDING_MS, mark_repeated
 from service.state.state import IGNORED_CONTEXT, State
 from service.store.format import indexes, records
 from service.store.format.contexts import approximate_bytes
 from service.store.format.ids import new_token
 from service.store.format.indexes import AnsweredRequest, body_digest, digest_of, latest_of
 from service.store.format.keys import Keys
-from service.store.format.records import Details
+from service.store.format.records import Chunk, Details
 from service.store.messages import Lookups
 
 
@@ -157,22 +158,51 @@ class Chooser:
             raise RequestIdReused(
                 "request_id: it was sent before with another body; use a new one."
             )
-        if (reply := repeat(draft, new.checked, earlier.number, earlier.sticky)) is None:
-            # Its decision has left the log, so the request is served as if it had no id.
-            new.request_key = b""
-            return False
-        draft.answers.append((new.item, reply))
-        return True
+        if chunk := draft.found.chunk_of(earlier.number):
+            rows = self._rows_served(new, chunk, earlier.number)
+            if self._repeat(new, chunk, earlier.number, rows, earlier.sticky):
+                return True
+        # Its decision has left the log, so the request is served as if it had no id.
+        new.request_key = b""
+        return False
 
-    def _repeat_for_unit(self, new: _NewDecision, number: int) -> bool:
+    def _repeat_for_unit(self, new: _NewDecision, top: int) -> bool:
+        """If the unit's latest decision has not expired, and can answer this request."""
         draft = self._draft
         draft.guess_would_fail = True
-        if not still_sticks(draft, new.checked, number):
+        chunk = draft.found.chunk_of(top)
+        if chunk is None or draft.now >= chunk.expires:
             return False
-        if (reply := repeat(draft, new.checked, number, sticky=True)) is None:
+        eligible, rows = new.checked.eligible(draft.experiment), self._rows_served(new, chunk, top)
+        enough = len(rows) >= min(new.checked.count, int(np.count_nonzero(eligible)))
+        fits = enough and all(eligible[row] for row in rows)
+        if repeated := fits and self._repeat(new, chunk, top, rows, sticky=True):
+            self._index_request(new, top, sticky=True)
+        return repeated
+
+    def _rows_served(self, new: _NewDecision, chunk: Chunk, top: int) -> list[int]:
+        """Of the slots that the request asks for. Empty if any of their arms is forgotten."""
+        row_of_id = self._draft.experiment.row_of_id
+        rows = [row_of_id.get(chunk.arm(n), -1) for n in chunk.slate(top)[: new.checked.count]]
+        return [] if -1 in rows else rows
+
+    def _repeat(
+        self, new: _NewDecision, chunk: Chunk, top: int, rows: list[int], sticky: bool
+    ) -> bool:
+        """Answer with a stored decision, unless it is void and that cannot be undone."""
+        draft, slots = self._draft, []
+        if not rows or (draft.read_only and draft.outcome(top) == VOID):
             return False
-        self._index_request(new, number, sticky=True)
-        draft.answers.append((new.item, reply))
+        ids = draft.signer.issue(draft.epoch, chunk.token, top, top + len(rows))
+        for number, (row, id_) in enumerate(zip(rows, ids, strict=True), top):
+            reason = "sticky" if sticky else chunk.reason(number)
+            slots.append(slot_reply(draft.experiment, row, id_, chunk.probability(number), reason))
+            if not draft.read_only:
+                mark_repeated(draft, chunk, number)
+            elif draft.outcome(number) == UNANSWERED and chunk.time > draft.state.time - VOIDING_MS:
+                draft.unmarked.append((chunk.token, number))
+        expires = chunk.expires if chunk.expires > chunk.time and not chunk.forced(top) else 0
+        draft.answers.append((new.item, decision_reply(new.checked, slots, expires)))
         return True
 
     def _index_request(self, new: _NewDecision, number: int, sticky: bool) -> None:
@@ -200,13 +230,9 @@ class Chooser:
             if context:
                 size += approximate_bytes(context)
             for record, row, _, _ in new.slots:
-                price_and_cost = experiment.prices and experiment.prices[row]
-                has_details = unit or context or eligible or price_and_cost
-                details.append(
-                    Details(unit, context, eligible, price_and_cost or None)
-                    if has_details
-                    else None
-                )
+                price = experiment.prices[row] if experiment.prices else None
+                has_any = unit or context or eligible or price
+                details.append(Details(unit, context, eligible, price) if has_any else None)
                 chunk.append(record)
                 unit = context = eligible = None  # only the top slot stores these
             place += len(new.slots)

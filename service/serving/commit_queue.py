@@ -17,7 +17,8 @@ from service.state.local_copy import LocalCopy
 from service.state.state import State
 from service.store.format.journal import Content
 from service.store.messages import Lookups, Writes
-from service.store.store import Refused, Store, Unwritable, confirm
+from service.store.sending import Refused, Unwritable, confirm
+from service.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -65,22 +66,18 @@ class CommitQueue:
 
     async def sync(self) -> State | None:
         """The state, with all that was committed before this call. Callers share one read."""
-
-        async def read() -> None:
-            await self.copy.read(Lookups())
-
         if self._next_sync is None or self._next_sync.done():
-            self._next_sync = self._add_job(read)
+            self._next_sync = self._add_job(lambda: self.copy.read(Lookups()))
         await _result_of(self._next_sync)
         return self.copy.state
 
     async def append(self, based_on: State, content: Content, writes: Writes) -> bool:
         """Commit a definition or an import. False if another change came first."""
-        expected = based_on.position.epoch, based_on.experiment.version
+        expected = based_on.epoch_and_version
 
         async def commit() -> Stored | None:
             state, deadline = self.copy.state, self.copy.now + _APPEND_MS
-            if state is None or (state.position.epoch, state.experiment.version) != expected:
+            if state is None or state.epoch_and_version != expected:
                 return None
             return await self._committer.commit(state, content, writes, deadline, durable=True)
 

@@ -1,9 +1,10 @@
 """Commits to one experiment: drafts on a guess, and reads only when a guess fails."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from service.domain.errors import Unavailable, UnknownExperiment
 from service.serving.calls import Batch, ChooseItem, deliver, refuse
@@ -15,14 +16,12 @@ from service.serving.pace import Pace
 from service.serving.recent import RecentChunk, RecentDecisions
 from service.serving.voiding import Decisions, Mark, Voiding
 from service.state import worker_metrics
-from service.state.epochs import recreate
 from service.state.local_copy import LocalCopy
 from service.state.state import State
-from service.store.format.ids import new_token
-from service.store.format.journal import Content, Entry
+from service.store.format.journal import Content
 from service.store.format.records import Chunk
-from service.store.messages import Found, Lookups, Preconditions, Writes
-from service.store.store import Refused, Replicated, unreplicated
+from service.store.messages import Found, Lookups, Writes
+from service.store.sending import Refused, Replicated, unreplicated
 
 _CHOICE_MS, _FEEDBACK_MS = 250, 1500
 """A commit that reaches Redis later than this is refused: its callers have stopped waiting."""
@@ -35,11 +34,11 @@ _MOST_ATTEMPTS = 100
 class Shared:
     """What all the experiments of one worker share."""
 
-    spawn: Callable[[Coroutine[Any, Any, None]], None]
     unknown: Callable[[str], UnknownExperiment]
     pace: Pace
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     recent: RecentDecisions = field(default_factory=RecentDecisions)
+    saving_snapshots: set[asyncio.Task[None]] = field(default_factory=set)
 
 
 class Stored(NamedTuple):
@@ -69,7 +68,7 @@ class Committer:
                 if await self._try_batch(Draft(copy, copy.state, found), batch):
                     return
             elif copy.lost and batch.choices:
-                await recreate(copy, copy.lost.experiment)
+                await copy.recreate(copy.lost.experiment)
             else:
                 return self._answer_unknown(batch)
             read, self._caution = True, _CAUTIOUS_COMMITS
@@ -119,19 +118,19 @@ class Committer:
 
         With no `content`, only the checks are made.
         """
-        copy, token, version = self._copy, new_token(8), state.experiment.version
-        given = Preconditions(state.position, strict, version, copy.now - _CLOCK_SLACK_MS, deadline)
-        done, replicated = await copy.store.commit(
-            copy.keys, given, token, content, writes, durable
+        copy, version = self._copy, state.experiment.version
+        times = copy.now - _CLOCK_SLACK_MS, deadline
+        done = await copy.store.commit(
+            copy.keys, state.position, version, times, content, writes, durable, strict
         )
         if done is None:
             return None
-        copy.mark_synced(done.now)
-        copy.append(done.missed)
-        chunks = state.append(Entry(token, done.time, done.first, content)) if content else ()
+        copy.catch_up(done.now, done.missed)
+        chunks = state.append(done.entry) if done.entry else ()
         if done.snapshot_due:
-            self._shared.spawn(self._save_snapshot())
-        return Stored(chunks, replicated)
+            self._shared.saving_snapshots.add(task := asyncio.create_task(self._save_snapshot()))
+            task.add_done_callback(self._shared.saving_snapshots.discard)
+        return Stored(chunks, done.replicated)
 
     def _made_lately(self, batch: Batch) -> bool:
         """Whether all the feedback is for decisions that this worker still has at hand."""
@@ -213,8 +212,10 @@ class Committer:
         batch.choices = []
 
     async def _save_snapshot(self) -> None:
-        if state := self._copy.state:
-            await self._copy.store.save_snapshot(self._copy.keys, state.position, state.snapshot())
+        copy = self._copy
+        with suppress(Unavailable):
+            if state := copy.state:
+                await copy.store.save_snapshot(copy.keys, state.position, state.snapshot())
 
 
 def _deliver(draft: Draft, replicated: Replicated | None) -> None:

@@ -1,8 +1,7 @@
 """The entry to serving: sends each item of a call to its experiment's commit queue."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,8 +30,6 @@ from service.store.format.ids import parse_id
 from service.store.format.keys import key_of
 from service.store.store import Store
 
-log = logging.getLogger(__name__)
-
 Done = Callable[[list[Any]], None]
 """Takes each item's result, in order: a reply, or a ServiceError."""
 
@@ -49,8 +46,7 @@ class Engine:
         self.pace = Pace(np.random.default_rng(seed), store.monotonic)
         self._queues: dict[bytes, CommitQueue] = {}
         self._by_name: dict[str, CommitQueue] = {}
-        self._shared = Shared(self._spawn, self.unknown, self.pace)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._shared = Shared(self.unknown, self.pace)
         self._items = self._bytes = 0
         store.topology.on_failure = self._stop_waiting
 
@@ -137,19 +133,10 @@ class Engine:
         )
 
     async def close(self) -> None:
-        if tasks := self._tasks | {queue.task for queue in self.queues if queue.task}:
+        committing = {queue.task for queue in self.queues if queue.task}
+        if tasks := committing | self._shared.saving_snapshots:
             await asyncio.wait(tasks, timeout=2)
         await self.store.topology.close()
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._finished)
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, Unavailable):
-            log.error("Background work failed", exc_info=error)
 
     def _new_queue(self, key: bytes) -> CommitQueue:
         queue = self._queues[key] = CommitQueue(self._shared, self.store, key, self._drop_if_empty)

@@ -1,18 +1,24 @@
 """Keeps a worker's copy of one experiment's state in step with Redis."""
 
+import logging
 import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from service.domain.errors import Unavailable
+from service.domain.stored_definition import StoredDefinition
+from service.state.experiment import Experiment
 from service.state.state import State
 from service.store.connections.channel import unreachable
 from service.store.connections.node import Node
-from service.store.format.ids import Signer
+from service.store.format.ids import SECRET_BYTES, Signer
 from service.store.format.journal import unpack_entry
 from service.store.format.keys import Keys
 from service.store.messages import Found, Lookups, Position, ReadResult
 from service.store.store import LARGE_STATE, PAGE_READ, SMALL_READ, WHOLE_READ, Store
+
+log = logging.getLogger(__name__)
 
 _STALE_SECONDS = 0.25
 _MOST_LOADS, _PAGES_A_LOAD = 10, 64
@@ -71,14 +77,36 @@ class LocalCopy:
             room = WHOLE_READ if await self._load(result.snapshot_bytes) else SMALL_READ
         raise Unavailable("The experiment changes faster than it can be read; try again.")
 
-    def mark_synced(self, redis_now: int) -> None:
+    def catch_up(self, redis_now: int, entries: Sequence[bytes]) -> None:
+        """Take in the time and the journal entries that a reply has brought."""
         self.synced = self.store.monotonic()
         self.clock_offset = self.store.clock_offset(redis_now)
-
-    def append(self, entries: Sequence[bytes]) -> None:
         for stored in entries:
             assert self.state is not None
             self.state.append(unpack_entry(stored))
+
+    async def begin_epoch(self, replaced: State | None, new: Experiment) -> bool:
+        """Create or reset the experiment. False if it is no longer `replaced`, and so unchanged."""
+        store, start = self.store, Position.of_new_epoch()
+        expected = replaced.epoch_and_version if replaced else (b"", 0)
+        secret = self.signer.secret or os.urandom(SECRET_BYTES)
+        snapshot, arms = State(new, start).snapshot(), new.stored.names_from(0)
+        # It is listed before, so that none exists unlisted, and after, so that others read it.
+        if replaced is None:
+            await store.register(new.name)
+        begun = await store.replace(self.keys, expected, secret, start, new.version, snapshot, arms)
+        await store.announce(new.name)
+        return begun
+
+    async def recreate(self, lost: Experiment) -> None:
+        """Redis has lost the experiment, as by a flush. Callers need answers, so it restarts."""
+        new = Experiment(StoredDefinition.first(lost.name, lost.definition))
+        if await self.begin_epoch(None, new):
+            log.error(
+                "Redis lost an experiment without its being deleted. It starts again with nothing "
+                "learned; restore a backup to get that back.",
+                extra={"experiment": lost.name},
+            )
 
     async def _read(self, wanted: Lookups, room: int, bulk: bool = False) -> ReadResult:
         position = self.state.position if self.state else Position()
@@ -86,14 +114,13 @@ class LocalCopy:
         if result.secret and result.secret != self.signer.secret:
             self.signer = Signer(self.keys.key, result.secret)
         self.lost = None if result.secret else self.state or self.lost
-        self.mark_synced(result.now)
-        if result.behind:
-            self.synced = -math.inf
         if not result.epoch:
             self.state = None
         elif result.snapshot:
             self._start_from(result.snapshot, result.snapshot_position)
-        self.append(result.entries)
+        self.catch_up(result.now, result.entries)
+        if result.behind:
+            self.synced = -math.inf
         return result
 
     async def _load(self, size: int) -> bool:
@@ -114,9 +141,9 @@ class LocalCopy:
         fetched = False
         for _ in range(_PAGES_A_LOAD):
             result = await self._read(Lookups(), PAGE_READ, bulk=True)
-            if not result.behind or (fetched and result.needs_snapshot):
+            if not result.behind or (fetched and result.snapshot is None):
                 break
-            if result.needs_snapshot:
+            if result.snapshot is None:
                 fetched = True
                 if found := await self.store.read_snapshot(self.keys, result.snapshot_bytes):
                     self._start_from(*found)

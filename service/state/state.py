@@ -82,6 +82,10 @@ class State:
         return self._folded + self._unfolded.events
 
     @property
+    def epoch_and_version(self) -> tuple[bytes, int]:
+        return self.position.epoch, self.experiment.version
+
+    @property
     def has_data(self) -> bool:
         return bool(self.made or self.tallies["imported"])
 

@@ -3,7 +3,8 @@
 import logging
 import time
 
-from service.state import worker_metrics
+from prometheus_client import Gauge
+
 from service.store.connections.conditions import OUTAGES, REFUSALS, Condition, Conditions
 from service.store.connections.topology import Topology
 
@@ -11,6 +12,26 @@ log = logging.getLogger(__name__)
 
 _SETTLED_SECONDS = 2.0
 """A condition that returns within this time has not ended, and is not logged again."""
+
+# These two show the worst that any live worker sees, since each has connections of its own.
+_STORE_UP = Gauge(
+    "manyarms_store_up",
+    "Whether every Redis primary answers, and is not refusing writes for a cause other than memory",
+    multiprocess_mode="livemin",
+)
+_STORE_UP.set(1)  # A worker that is still starting has seen nothing wrong.
+_STORE_CONDITION = Gauge(
+    "manyarms_store_condition",
+    "Whether this condition of Redis holds",
+    ["condition"],
+    multiprocess_mode="livemax",
+)
+# The latest value from any worker, so that a dead worker's value is soon replaced.
+_STORE_MEMORY = Gauge(
+    "manyarms_store_memory_ratio",
+    "The fullest Redis primary's share of its memory limit; 0 if none is known",
+    multiprocess_mode="mostrecent",
+)
 
 
 class StoreHealth:
@@ -41,8 +62,11 @@ class StoreHealth:
         self.log_changes()
 
     def update_metrics(self) -> None:
-        memory = max(node.memory.share for node in self._topology.nodes)
-        worker_metrics.report_store(self.store_is_up, memory, self.conditions)
+        _STORE_UP.set(self.store_is_up)
+        _STORE_MEMORY.set(max(node.memory.share for node in self._topology.nodes))
+        holding = self.conditions
+        for condition in Condition:
+            _STORE_CONDITION.labels(condition.code).set(condition in holding)
 
     def log_changes(self) -> None:
         primaries = {node.name for node in self._topology.nodes}

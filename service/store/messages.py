@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from service.store.format.cells import Pages
 from service.store.format.indexes import AnsweredRequest, UnitLookup
+from service.store.format.journal import Entry
 from service.store.format.records import Chunk
+from service.store.sending import Replicated
 
 
 class Position(NamedTuple):
@@ -22,19 +24,6 @@ class Position(NamedTuple):
     @classmethod
     def of_new_epoch(cls) -> "Position":
         return cls(os.urandom(4), 1, os.urandom(8))
-
-
-class Preconditions(NamedTuple):
-    """A commit writes nothing unless all of these hold."""
-
-    position: Position
-    """It must be in the journal."""
-    strict: bool
-    """If so, it must also be the journal's last entry."""
-    version: int
-    earliest: int
-    latest: int
-    """Redis's clock must be between these."""
 
 
 class Writes(NamedTuple):
@@ -53,16 +42,14 @@ class Writes(NamedTuple):
 
 
 class Committed(NamedTuple):
-    """The reply to a commit whose checks passed."""
+    """The result of a commit whose checks passed."""
 
     now: int
-    first: int
-    """The number of its first new decision."""
-    snapshot_due: int
     missed: list[bytes]
     """Other workers' entries that came before it."""
-    time: int = 0
-    """Of the entry, if one was written."""
+    entry: Entry | None
+    snapshot_due: bool
+    replicated: Replicated | None
 
 
 @dataclass
@@ -103,15 +90,14 @@ class ReadResult:
     """Empty if Redis knows nothing of the experiment, not even that it was deleted."""
     epoch: bytes
     """Empty if the experiment does not exist."""
-    snapshot: bytes = b""
+    snapshot: bytes | None = b""
+    """Empty if none is needed. None if it is large, and `Store.read_snapshot` must fetch it."""
     snapshot_position: Position = field(default_factory=Position)
+    snapshot_bytes: int = 0
     entries: Sequence[bytes] = ()
-    found: Found = field(default_factory=Found)
     behind: bool = False
     """Whether there is more to read than this. If so, nothing was looked up."""
-    needs_snapshot: bool = False
-    """Whether that is a large snapshot, which `Store.read_snapshot` fetches."""
-    snapshot_bytes: int = 0
+    found: Found = field(default_factory=Found)
 
 
 class LogPart(NamedTuple):

@@ -12,11 +12,11 @@ from service.store.connections.info import Info
 from service.store.connections.node import Node
 from service.store.connections.topology import Topology
 from service.store.format.keys import REGISTRY
-from service.store.store import Script
+from service.store.sending import Script
 
 log = logging.getLogger(__name__)
 
-_PERMITTED = Script.load("permitted", prelude=False)
+_PERMITTED = Script("permitted", prelude=False)
 
 
 async def check_redis(settings: Settings) -> None:

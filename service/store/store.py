@@ -1,24 +1,23 @@
-"""The operations on Redis, each a typed method. Redis's errors end here."""
+"""The operations on Redis, each a typed method."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from hashlib import sha1
-from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
 from redis import exceptions
 
 from service.domain import limits
 from service.domain.errors import LimitExceeded, Unavailable, UnsupportedStore
-from service.store.connections.channel import Channel, Command
-from service.store.connections.conditions import Condition
+from service.store import sending
+from service.store.connections.channel import Command
 from service.store.connections.node import Node
 from service.store.connections.topology import Topology
+from service.store.format.ids import new_token
 from service.store.format.indexes import AnsweredRequest, unit_entries
-from service.store.format.journal import Content, Traffic, pack_content
+from service.store.format.journal import Content, Entry, Traffic, pack_content
 from service.store.format.keys import REGISTRY, REGISTRY_SLOT, Keys, key_of
 from service.store.format.records import FORMAT, Chunk, count_in
 from service.store.messages import (
@@ -27,14 +26,11 @@ from service.store.messages import (
     LogPart,
     Lookups,
     Position,
-    Preconditions,
     ReadResult,
     Writes,
 )
+from service.store.sending import Replicated, Script, confirm, send
 
-_REDIRECTED = (exceptions.AskError, exceptions.TryAgainError, exceptions.ReadOnlyError)
-"""Refusals from a node that no longer holds the keys. The command did not run."""
-_REDIRECT_SECONDS = 0.15
 LARGE_STATE = 256 * 2**10
 SMALL_READ, PAGE_READ, WHOLE_READ = 2**16, 2**20, 2**40
 """How many bytes of the journal to read at once. The first is `SMALL` in lua/read.lua."""
@@ -44,38 +40,10 @@ MOST_ARGUMENTS = 2_000
 # Redis's MessagePack library is older than the bin type.
 _pack = msgpack.Packer(use_bin_type=False).pack
 
-
-class Refused(Unavailable):
-    """Redis answered, so the command is known not to have run."""
-
-
-class Unwritable(Refused):
-    """Redis takes no writes for now, but can still be read."""
-
-
-class Script(NamedTuple):
-    """A file of lua/, with the SHA-1 by which Redis caches it."""
-
-    source: str
-    digest: str
-
-    @classmethod
-    def load(cls, name: str, prelude: bool = True) -> "Script":
-        folder = files("service.store") / "lua"
-        shebang, _, code = (folder / f"{name}.lua").read_text("utf-8").partition("\n")
-        shared = (folder / "prelude.lua").read_text("utf-8") if prelude else ""
-        source = f"{shebang}\n{shared}{code}"
-        return cls(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
-
-
 _COMMIT, _READ, _SNAPSHOT, _REPLACE, _DELETE, _TRIM, _LOG = map(
-    Script.load, ("commit", "read", "snapshot", "replace", "delete", "trim", "log")
+    Script, ("commit", "read", "snapshot", "replace", "delete", "trim", "log")
 )
-_HOLD = Script.load("hold")
-_REGISTER = Script.load("register", prelude=False)
-
-Replicated = asyncio.Future[bool]
-
+_REGISTER = Script("register", prelude=False)
 
 Clock = Callable[[], float]
 """Seconds since 1970."""
@@ -95,11 +63,14 @@ class Store:
         # A test's clock may have jumped while the reply was on its way.
         return (round(now) if self._clock else redis_now) - now
 
+    def is_up(self, slot: int) -> bool:
+        return self.topology.node_for(slot).up
+
     async def primary_of(self, keys: Keys) -> Node:
         """If the one last known has been demoted, its successor is looked for briefly."""
         if self.topology.node_for(keys.slot).demoted:
             with suppress(TimeoutError, Unavailable):
-                async with asyncio.timeout(_REDIRECT_SECONDS):
+                async with asyncio.timeout(sending.REDIRECT_SECONDS):
                     await self.topology.refresh()
                     await self.topology.node_for(keys.slot).inspect()
         return self.topology.node_for(keys.slot)
@@ -124,12 +95,9 @@ class Store:
         if not epoch:
             return ReadResult(now, secret or b"", b"")
         snapshot, entries, *looked_up = rest
-        result = ReadResult(
-            now, secret, epoch, snapshot, Position(epoch, int(entry), token), entries
-        )
-        if not looked_up:
-            result.behind, result.needs_snapshot = True, snapshot is None
-            result.snapshot, result.snapshot_bytes = snapshot or b"", int(size)
+        position, behind = Position(epoch, int(entry), token), not looked_up
+        result = ReadResult(now, secret, epoch, snapshot, position, int(size), entries, behind)
+        if behind:
             return result
         stored, pages, latest, counted, answers = looked_up
         result.found = Found(
@@ -150,15 +118,15 @@ class Store:
         """None if it was replaced just then. A script would hold Redis up while it copied it."""
         node = self.topology.node_for(keys.slot)
         place = ("HMGET", keys.meta, "epoch", "snapshot_position", "snapshot_token")
-        send = (node.snapshots if size > LARGE_STATE else node.bulk).send
+        channel = node.snapshots if size > LARGE_STATE else node.bulk
         try:
             before, snapshot, after = await asyncio.gather(
-                send(place), send(("GET", keys.snapshot), size), send(place)
+                channel.send(place), channel.send(("GET", keys.snapshot), size), channel.send(place)
             )
-        except _REDIRECTED:
+        except sending.REDIRECTED:
             return None
         except exceptions.ResponseError as error:
-            raise _refusal(node, error) from None
+            raise sending.refusal(node, error) from None
         if before != after or snapshot is None:
             return None
         epoch, entry, token = before
@@ -167,18 +135,19 @@ class Store:
     async def commit(
         self,
         keys: Keys,
-        given: Preconditions,
-        token: bytes,
+        position: Position,
+        version: int,
+        times: tuple[int, int],
         content: Content | None,
         writes: Writes,
         durable: bool,
-    ) -> tuple[Committed | None, Replicated | None]:
-        """None if a check failed. With `durable`, also whether the replicas have the entry."""
-        (epoch, entry, last_token), strict, version, earliest, latest = given
-        chunks = content.chunks if isinstance(content, Traffic) else ()
+        strict: bool,
+    ) -> Committed | None:
+        """Writes nothing, and gives None, unless the experiment has this version, Redis's clock is
+        between the `times`, and the journal has `position` (as its last entry, if `strict`)."""
+        token, chunks = new_token(8), content.chunks if isinstance(content, Traffic) else ()
         arguments = (
-            *(epoch, version, entry, last_token, strict, earliest, latest),
-            *(token, pack_content(content) if content else b""),
+            *(*position, strict, version, *times, token, pack_content(content) if content else b""),
             [(count_in(chunk), chunk) for chunk in chunks],
             *(writes.cells, writes.units, writes.events),
             [request.for_commit() for request in writes.requests.values()],
@@ -187,7 +156,11 @@ class Store:
         reply, replicated = await self.run(
             _COMMIT, keys, arguments, list(writes.requests), durable=durable
         )
-        return reply and Committed(*reply), replicated
+        if reply is None:
+            return None
+        now, first, snapshot_due, missed, entry_time = reply
+        entry = Entry(token, entry_time, first, content) if content else None
+        return Committed(now, missed, entry, snapshot_due, replicated)
 
     async def save_snapshot(self, keys: Keys, position: Position, snapshot: bytes) -> None:
         await self.run(_SNAPSHOT, keys, position, blob=snapshot)
@@ -201,14 +174,13 @@ class Store:
         version: int,
         snapshot: bytes,
         arms: Mapping[int, str],
-        staged: tuple[Keys, Sequence[int]] | None = None,
+        staged: tuple[Sequence[bytes], Sequence[int]] | None = None,
     ) -> bool:
         """Begin a new epoch, if the experiment has the epoch and version expected.
 
         For a restore, `staged` has the keys that hold its log, and the figures that describe it.
         """
-        staged_keys, log = staged or (None, False)
-        more_keys = staged_keys.history if staged_keys else ()
+        more_keys, log = staged or ((), False)
         arguments = (*expected, secret, start.epoch, version, start.token, _packed_arms(arms), log)
         done, replicated = await self.run(
             _REPLACE, keys, arguments, more_keys, snapshot, durable=True
@@ -216,10 +188,9 @@ class Store:
         await confirm(replicated)
         return bool(done)
 
-    async def delete(self, keys: Keys, remembered_ms: int) -> bool:
-        existed, replicated = await self.run(_DELETE, keys, (remembered_ms,), durable=True)
+    async def delete(self, keys: Keys, remembered_ms: int) -> None:
+        _, replicated = await self.run(_DELETE, keys, (remembered_ms,), durable=True)
         await confirm(replicated)
-        return bool(existed)
 
     async def read_log(self, keys: Keys, epoch: bytes, number: int, chunks: int) -> LogPart | None:
         """From the chunk that holds this decision, or the first after. None in another epoch."""
@@ -234,11 +205,6 @@ class Store:
         units, last = [entry for chunk in oldest for entry in unit_entries(chunk)], oldest[-1]
         await self.run(_TRIM, keys, (epoch, last.end, last.time + 1, units), bulk=True)
 
-    async def hold_journal(self, keys: Keys, entry: int, milliseconds: int) -> None:
-        # While Redis takes no writes, nothing trims the journal either.
-        with suppress(Unwritable):
-            await self.run(_HOLD, keys, (entry, milliseconds), bulk=True)
-
     async def exists(self, name: str) -> bool:
         keys = Keys(key_of(name))
         return bool(await self.call(keys.slot, ("HEXISTS", keys.meta, "epoch")))
@@ -250,26 +216,18 @@ class Store:
             found += await self.call(keys.slot, command)
         return {i: name and msgpack.unpackb(name) for i, name in zip(ids, found, strict=True)}
 
-    async def scan_arms(self, keys: Keys) -> AsyncIterator[list[tuple[int, bytes]]]:
-        """Each arm id that was ever issued, with its name as it is stored."""
-        async for pairs in self._scan(keys, "HSCAN", keys.arms):
-            yield [(int(id_), name) for id_, name in pairs]
-
-    async def scan_events(self, keys: Keys) -> AsyncIterator[list[tuple[bytes, float]]]:
-        """Each event's digest and decision number. That of an import is infinite."""
-        async for pairs in self._scan(keys, "ZSCAN", keys.events):
-            yield [(digest, float(number)) for digest, number in pairs]
-
     async def register(self, name: str) -> None:
         command = ("EVALSHA", _REGISTER.digest, 1, REGISTRY, name, limits.EXPERIMENTS)
-        listed, replicated = await self._send(REGISTRY_SLOT, command, _REGISTER, durable=True)
+        listed, replicated = await send(
+            self.topology, REGISTRY_SLOT, command, _REGISTER, durable=True
+        )
         if not listed:
             raise LimitExceeded(f"There are {limits.EXPERIMENTS} experiments already; delete one.")
         await confirm(replicated)
 
     async def announce(self, name: str) -> None:
         """Tells other workers of a change sooner. They find it anyway, so this may fail."""
-        if self.topology.node_for(REGISTRY_SLOT).up:
+        if self.is_up(REGISTRY_SLOT):
             with suppress(Unavailable):
                 await self.register(name)
 
@@ -283,7 +241,7 @@ class Store:
         return {name.decode(): float(at) for name, at in zip(flat[::2], flat[1::2], strict=True)}
 
     async def call(self, slot: int, command: Command) -> Any:
-        return (await self._send(slot, command, None, bulk=True))[0]
+        return (await send(self.topology, slot, command, bulk=True))[0]
 
     async def run(
         self,
@@ -301,69 +259,9 @@ class Store:
         if self._clock:
             command = (*command, round(1000 * self._clock()))
         # A small snapshot shares a round with the commits, and so costs no fsync of its own.
-        return await self._send(keys.slot, command, script, bulk, durable, len(blob) > LARGE_STATE)
-
-    async def _scan(self, keys: Keys, command: str, key: bytes) -> AsyncIterator[Any]:
-        cursor = None
-        while cursor != b"0":
-            cursor, flat = await self.call(keys.slot, (command, key, cursor or 0, "COUNT", 5_000))
-            yield zip(flat[::2], flat[1::2], strict=True)
-
-    async def _send(
-        self,
-        slot: int,
-        command: Command,
-        script: Script | None,
-        bulk: bool = False,
-        durable: bool = False,
-        large: bool = False,
-    ) -> tuple[Any, Replicated | None]:
-        give_up = 0.0
-        while True:
-            node = self.topology.node_for(slot)
-            channel: Channel = node.snapshots if large else node.bulk if bulk else node.urgent
-            reply = channel.send(command)
-            replicated = channel.replicated() if durable else None
-            try:
-                return await reply, replicated
-            except exceptions.NoScriptError:
-                assert script is not None
-                command = ("EVAL", script.source, *command[2:])
-            except _REDIRECTED as error:
-                refusal = _refusal(node, error)
-                delay, give_up = (
-                    0.005 if give_up else 0,
-                    give_up or time.monotonic() + _REDIRECT_SECONDS,
-                )
-                try:
-                    async with asyncio.timeout(give_up - time.monotonic()):
-                        await asyncio.sleep(delay)
-                        await self.topology.refresh()
-                except (TimeoutError, Unavailable):
-                    raise refusal from None
-            except exceptions.ResponseError as error:
-                raise _refusal(node, error) from None
+        large = len(blob) > LARGE_STATE
+        return await send(self.topology, keys.slot, command, script, bulk, durable, large)
 
 
 def _packed_arms(names: Mapping[int, str]) -> list[tuple[int, bytes]]:
     return [(id_, msgpack.packb(name)) for id_, name in names.items()]
-
-
-def _refusal(node: Node, error: exceptions.ResponseError) -> Refused:
-    condition, moving = node.note_write_refusal(error), isinstance(error, _REDIRECTED)
-    if not (condition or moving):
-        node.note_command_refusal(error)
-    if condition in (None, Condition.WRITES_REFUSED):
-        doing = "is moving this data" if moving else "refused"
-        return (Unwritable if condition else Refused)(f"Redis {doing} ({error}); try again.")
-    assert condition is not None
-    return Unwritable(condition.beginning)
-
-
-async def confirm(replicated: Replicated | None) -> None:
-    if replicated is not None and not await replicated:
-        raise unreplicated()
-
-
-def unreplicated() -> Unavailable:
-    return Unavailable("A Redis replica has not confirmed the write; send it again.")

@@ -46,7 +46,7 @@ def status(api, decision, reward=None, **fields):
 
 
 def reward_all(api, decisions, reward):
-    """`reward` is a number, or a function of the decision that may give None for silence."""
+    """`reward` is a number, or a function of the decision that may give None to send nothing."""
     rewards = [reward(d) if callable(reward) else reward for d in decisions]
     requests = [
         {"decision_id": d["decision_id"], "reward": r}

@@ -34,7 +34,7 @@ def command(
     async def load(store: "Store") -> dict[str, int]:
         # The whole file is read first, so that a damaged one changes nothing.
         with progress_bar("Checking") as progress:
-            saved = [head.name for head, _ in by_experiment(records(file, progress))]
+            saved = [each.name for each in by_experiment(records(file, progress))]
         if absent := sorted(set(experiments) - set(saved)):
             raise NotFoundError(f"{file} has no experiment {absent[0]!r}.")
         wanted = set(experiments or saved)
@@ -47,9 +47,9 @@ def command(
             )
         with progress_bar("Restoring") as progress:
             return {
-                head.name: await restore(store, head, rest)
-                for head, rest in by_experiment(records(file, progress))
-                if head.name in wanted
+                each.name: await restore(store, each)
+                for each in by_experiment(records(file, progress))
+                if each.name in wanted
             }
 
     report(with_store(options, load, create_folder=True), as_json)

@@ -1,1 +1,1 @@
-"""The console: its files, and the pages of figures that it asks for."""
+"""The console's files. `routes/console.py` serves the figures that they ask for."""

@@ -1,5 +1,6 @@
 """Defining experiments."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -42,9 +43,8 @@ async def put_arms(
     dry_run: DryRun = False,
 ) -> Response:
     """Replace the arms alone. A paused arm stays paused, unless the body says otherwise."""
-    return _answer(
-        await definitions.define(engine, name, definitions.with_arms(arms), reset, dry_run)
-    )
+    edit = partial(definitions.with_arms, arms)
+    return _answer(await definitions.define(engine, name, edit, reset, dry_run))
 
 
 @router.patch("/{name}/arms/{arm}", response_model=Changed, openapi_extra=takes(ArmChange))
@@ -57,7 +57,7 @@ async def patch_arm(
     dry_run: DryRun = False,
 ) -> Response:
     """Change one arm."""
-    edit = definitions.with_arm_changed(arm, change)
+    edit = partial(definitions.with_arm_changed, arm, change)
     return _answer(await definitions.define(engine, name, edit, reset, dry_run))
 
 

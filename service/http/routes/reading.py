@@ -17,7 +17,7 @@ from service.domain.definition import Definition
 from service.domain.times import parse_moment
 from service.http.access import Right
 from service.http.dependencies import EngineOf, PathName, json_response, needs
-from service.reporting import decision_log, history, schemas, stats
+from service.reporting import decision_log, schemas, stats
 from service.reporting.figures import Figures, figures_of, from_each
 from service.reporting.scrape import Scrape
 
@@ -66,7 +66,7 @@ async def get_stats(engine: EngineOf, name: PathName) -> Response:
 @router.get("/experiments/{name}/history", response_model=schemas.History)
 async def get_history(engine: EngineOf, name: PathName) -> Response:
     """At the end of each period: its leading arms' shares, and the decisions and regret so far."""
-    return json_response(history.history_of(await figures_of(engine, name)))
+    return json_response(stats.history_of(await figures_of(engine, name)))
 
 
 @router.get("/stats", response_model=schemas.TotalStats)

@@ -3,7 +3,7 @@
 import gzip
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -13,20 +13,14 @@ import msgpack
 
 from service.domain.errors import ServiceError
 from service.files.whole_file import NO_SPACE, whole_file
-from service.store.format.records import FORMAT, Chunk
+from service.store.format.records import FORMAT
 
-Write = Callable[[str, Any], None]
+Record = tuple[str, Any]
+Write = Callable[[str, Any], object]
 
 EXPERIMENT, LOG, KEPT_SINCE, EVENTS, ARMS = "experiment", "log", "kept_since", "events", "arms"
 _MAGIC, _END = "manyarms-backup", "end"
 _LARGEST_RECORD = 2**30
-
-
-class Record(NamedTuple):
-    """One item of a backup file."""
-
-    kind: str
-    content: Any
 
 
 class BadBackup(ServiceError):
@@ -34,48 +28,38 @@ class BadBackup(ServiceError):
 
 
 class SavedExperiment(NamedTuple):
-    """The content of an `EXPERIMENT` record. The experiment's other records follow it."""
+    """The content of an `EXPERIMENT` record, and the records that follow it."""
 
     name: str
     secret: bytes
     snapshot: bytes
-
-
-class Archive:
-    """A backup file that is being written."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    @contextmanager
-    def part(self) -> Iterator[Write]:
-        """Records that are taken back if the block fails. Each part is a gzip member."""
-        start = self._file.tell()
-        try:
-            with gzip.GzipFile("", "wb", compresslevel=1, fileobj=self._file) as zipped:
-
-                def write(kind: str, content: Any) -> None:
-                    zipped.write(msgpack.packb((kind, content)))
-
-                yield write
-        except ServiceError:
-            self._file.seek(start)
-            self._file.truncate()
-            raise
+    records: Iterator[Record]
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Archive]:
+def part(file: IO[bytes]) -> Iterator[Write]:
+    """Records that are taken back if the block fails. Each part is a gzip member."""
+    start = file.tell()
+    try:
+        with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as zipped:
+            yield lambda kind, content: zipped.write(msgpack.packb((kind, content)))
+    except ServiceError:
+        file.seek(start)
+        file.truncate()
+        raise
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
     """The file appears only once it is whole, and only its owner can read it: it holds secrets."""
     try:
         with whole_file(path) as partial:
             partial.touch(0o600)
             with partial.open("wb") as file:
-                archive = Archive(file)
-                with archive.part() as write:
+                with part(file) as write:
                     write(_MAGIC, FORMAT)
-                yield archive
-                with archive.part() as write:
+                yield file
+                with part(file) as write:
                     write(_END, None)
                 file.flush()
                 os.fsync(file.fileno())
@@ -94,28 +78,25 @@ def records(path: Path, progress: Callable[[float], None] = lambda share: None) 
             for kind, content in unpacker:
                 progress(file.tell() / size)
                 if kind != _END:
-                    yield Record(kind, content)
+                    yield kind, content
         except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, TypeError) as error:
             raise BadBackup(f"{path} is damaged, or is not a manyarms backup: {error}") from None
         if kind != _END:
             raise BadBackup(f"{path} is cut short.")
 
 
-def by_experiment(records: Iterable[Record]) -> Iterator[tuple[SavedExperiment, Iterator[Record]]]:
-    """Each experiment's own record, with those that follow it."""
+def by_experiment(records: Iterable[Record]) -> Iterator[SavedExperiment]:
     started = 0
 
     def experiments_so_far(record: Record) -> int:
         nonlocal started
-        started += record.kind == EXPERIMENT
+        kind, _ = record
+        started += kind == EXPERIMENT
         return started
 
     for _, group in groupby(records, experiments_so_far):
-        yield SavedExperiment(*next(group).content), group  # noqa: B031
-
-
-def log_record(chunks: Sequence[Chunk], pages: Sequence[tuple[int, bytes]]) -> object:
-    return [(chunk.end, chunk.stored) for chunk in chunks], pages
+        _, (name, secret, snapshot) = next(group)
+        yield SavedExperiment(name, secret, snapshot, group)  # noqa: B031
 
 
 def _check_header(path: Path, header: object) -> None:

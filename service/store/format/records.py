@@ -63,38 +63,29 @@ class Chunk:
     """Reads a stored chunk. Its methods take a decision's number, from `first` up to `end`."""
 
     __slots__ = (
-        *("_details", "_packed_details", "confirm", "deadline", "default", "end", "epoch"),
-        *("expires", "first", "head", "records", "time", "token", "version"),
+        *("_details", "confirm", "deadline", "default", "end", "epoch", "expires", "first"),
+        *("has_details", "head", "records", "stored", "time", "token", "version"),
     )
 
     def __init__(self, end: int, stored: bytes) -> None:
         count = count_in(stored)
-        if len(stored) < HEAD_BYTES + count * RECORD_BYTES + 2:
+        if len(stored) < (details_start := HEAD_BYTES + count * RECORD_BYTES) + 2:
             raise ValueError("a chunk of the log is damaged")
-        self.first, self.end = end - count, end
+        self.first, self.end, self.stored = end - count, end, stored
         self.head = stored[:HEAD_BYTES]
         head: tuple[int, bytes, bytes, int, float, int, int, int, bool] = _HEAD.unpack(self.head)
         self.time, self.epoch, self.token, self.version, self.default, *rest, self.confirm = head
         sticky, window, _ = rest
         self.expires = self.time + sticky
         self.deadline = self.expires + window
-        self.records = stored[HEAD_BYTES : HEAD_BYTES + count * RECORD_BYTES]
-        self._packed_details = stored[HEAD_BYTES + count * RECORD_BYTES : -2]
+        self.records = stored[HEAD_BYTES:details_start]
+        self.has_details = len(stored) > details_start + 2
         self._details: list[Any] | None = None
-
-    @property
-    def stored(self) -> bytes:
-        count = (self.end - self.first).to_bytes(2, "little")
-        return self.head + self.records + self._packed_details + count
 
     @property
     def packed(self) -> bytes:
         """As `pack_chunk` made it."""
         return self.stored[TIME.size :]
-
-    @property
-    def has_details(self) -> bool:
-        return bool(self._packed_details)
 
     def draws(self) -> Iterator[tuple[int, float, float, int]]:
         """Each decision's arm id, probability, least probability of any arm, and position."""
@@ -131,10 +122,10 @@ class Chunk:
 
     def details(self, number: int) -> Details:
         """Its own details, with those of its slate."""
-        if not self._packed_details:
+        if not self.has_details:
             return _NO_DETAILS
         if self._details is None:
-            self._details = msgpack.unpackb(self._packed_details)
+            self._details = msgpack.unpackb(self.stored[HEAD_BYTES + len(self.records) : -2])
         own = self._details[number - self.first] or _NO_DETAILS
         if position := self.position(number):
             top = self._details[number - self.first - position] or _NO_DETAILS

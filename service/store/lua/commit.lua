@@ -1,10 +1,10 @@
 #!lua
 -- Checks what the worker assumed, then appends one journal entry and stores what goes with it.
 -- Scripts do not roll back, so nothing is written until every check has passed.
--- Arguments: see `Store.commit`, and `Preconditions` and `Writes` in messages.py.
+-- Arguments: see `Store.commit`, and `Writes` in messages.py.
 -- Reply: nil if an assumption failed; else the time, the first new decision's number, whether to
--- take a snapshot, and the entries of other workers that come before this one.
-local epoch, version, position, token, strict, earliest, latest, new_token, body,
+-- take a snapshot, the entries of other workers that come before this one, and this one's time.
+local epoch, position, token, strict, version, earliest, latest, new_token, body,
   chunks, cells, units, events, requests, new_arms = unpack(args, 1, 15)
 local REQUEST_TTL, SMALL_BACKLOG, LARGE_BACKLOG, LARGE_ENTRY = 600000, 32768, 131072, 16384
 
@@ -53,7 +53,7 @@ for i = 1, #requests do
 end
 
 local first = tonumber(next_number)
-if body == '' then return {now, first, 0, missed} end
+if body == '' then return {now, first, 0, missed, 0} end
 -- The log is searched by time, so time never runs backwards in it.
 local time, made = math.max(now, tonumber(last_time)), first
 for _, chunk in ipairs(chunks) do

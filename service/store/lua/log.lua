@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Reads a stretch of the log with its outcomes, as of one moment.
+-- Reads a part of the log with its outcomes, as of one moment.
 -- Arguments: the epoch, a decision number to start at, and how many chunks to read at most.
 -- Reply: nil if the epoch has changed; else the time, the chunks, their pages, and the number and
 -- time from which the log is whole.

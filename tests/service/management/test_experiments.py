@@ -62,7 +62,7 @@ def test_any_text_is_a_name(api, name):
     ("rules", "default"),
     [({}, 0), ({"min": 1, "max": 5}, 1), ({"min": -1}, 0), ({"goal": "minimize", "max": 9}, 9)],
 )
-def test_silence_has_a_sensible_default(api, unique_name, rules, default):
+def test_an_unanswered_decision_has_a_sensible_default(api, unique_name, rules, default):
     assert ok(put(api, unique_name(), arms=["a"], reward=rules))["reward"]["default"] == default
 
 

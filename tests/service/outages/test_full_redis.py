@@ -154,7 +154,7 @@ def test_dropping_the_log_early_is_logged(rig):
 
 def test_a_repeat_that_could_not_be_noted_is_never_left_void(rig):
     """A decision is voided if its first caller got a fallback, unless another caller got it."""
-    api, name = rig.api, rig.create("doubted", sticky=3600)
+    api, name = rig.api, rig.create("repeated", sticky=3600)
     returning, voided = (choose(api, name, unit=unit) for unit in ("ann", "bob"))
     void(rig, name, voided)
     with out_of_memory(rig):

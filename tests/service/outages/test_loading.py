@@ -62,17 +62,17 @@ def test_a_request_falls_back_while_a_large_state_is_read_again(staged, cleanup)
 
 @pytest.mark.parametrize("definition", [LARGE, {"context": NUMBERS, "policy": "thompson"}])
 def test_a_worker_far_behind_catches_up_with_nothing_large_among_the_commits(staged, definition):
-    name, hot_bytes = staged.create(**definition), []
+    name, urgent_bytes = staged.create(**definition), []
 
     async def work():
         copy = LocalCopy(Store(Topology(staged.redis.url), lambda: staged.now), key_of(name))
         read = copy.store.read
 
         async def measured(*arguments, bulk=False):
-            reading = await read(*arguments, bulk=bulk)
+            result = await read(*arguments, bulk=bulk)
             if not bulk:
-                hot_bytes.append(sum(map(len, [reading.snapshot, *reading.entries])))
-            return reading
+                urgent_bytes.append(sum(map(len, [result.snapshot or b"", *result.entries])))
+            return result
 
         copy.store.read = measured
         for sizes in ([], [300] * 2, [5] * 20, [400] * 4, [1, 300, 1]):
@@ -86,7 +86,7 @@ def test_a_worker_far_behind_catches_up_with_nothing_large_among_the_commits(sta
         await copy.store.topology.close()
 
     asyncio.run(work())
-    assert max(hot_bytes) < 300_000
+    assert max(urgent_bytes) < 300_000
 
 
 def test_a_turn_goes_to_the_lowest_rank_and_survives_cancellation():

@@ -21,7 +21,7 @@ def test_a_row_has_all_that_an_analyst_needs(api, new_experiment):
     }
 
 
-def test_silence_is_pending_and_then_its_default(staged):
+def test_an_unanswered_decision_is_pending_and_then_its_default(staged):
     api = staged.api
     waiting, closing = staged.create(), staged.create(reward={"window": 0.01, "default": 0.5})
     choose(api, waiting), choose(api, closing), staged.closed(closing)

@@ -74,7 +74,7 @@ def test_a_bad_reward_is_refused_and_leaves_the_decision_open(api, new_experimen
     assert status(api, decision, 1) == "applied"
 
 
-def test_silence_counts_once_the_window_has_closed(staged):
+def test_an_unanswered_decision_counts_once_the_window_has_closed(staged):
     api = staged.api
     name = staged.create(arms=["only"], reward={"window": 1})
     decisions = choose_many(api, name, 100)
@@ -111,7 +111,7 @@ def test_a_lagging_queue_is_judged_by_the_time_it_gives(staged):
     assert (found["observations"], found["arms"]["only"]["reward_sum"]) == (2, 1.5)
 
 
-def test_silence_teaches_nothing_without_a_default(staged):
+def test_an_unanswered_decision_teaches_nothing_without_a_default(staged):
     name = staged.create(arms=["only"], reward={"window": 0.5, "default": None})
     reward_all(staged.api, choose_many(staged.api, name, 10)[:2], 1)
     found = staged.closed(name)
