@@ -231,12 +231,12 @@ async def _choose(engine: Engine, requests: Sequence[ChooseRequest], size: int) 
 def _flag(key: str, result: Result) -> FlagValue | FlagFailure:
     if isinstance(result, ServiceError):
         return {"key": key, **_failure(result)}
-    facts = ("decision_id", "probability", "reason", "price", "expires_at")
+    fields = ("decision_id", "probability", "reason", "price", "expires_at")
     value = result["arm"] if result["payload"] is None else result["payload"]
     return {
         "key": key,
         "value": {"items": value} if isinstance(value, list) else value,  # OFREP has no lists
         "variant": result["arm"],
         "reason": _REASONS.get(result["reason"], "SPLIT"),
-        "metadata": {fact: result[fact] for fact in facts if result.get(fact) is not None},
+        "metadata": {name: result[name] for name in fields if result.get(name) is not None},
     }
