@@ -7,9 +7,8 @@ from statistics import median
 from time import perf_counter
 
 from loadtest.benchmark import BenchmarkError
-from loadtest.benchmark.history import fill
 from loadtest.benchmark.shapes import Shape
-from loadtest.benchmark.system import MeasuredSystem, fresh_system
+from loadtest.benchmark.system import MeasuredSystem, fill, fresh_system
 from loadtest.printing import print_table, progress
 from loadtest.servers import MANYARMS, RedisServer, Service, clean_environment
 
@@ -115,23 +114,16 @@ def _memory_rows(experiments: int) -> Iterator[list[str]]:
 
 
 def print_jobs(decisions: int, experiments: int, repeats: int) -> None:
-    def log(scale: int) -> dict[str, float]:
-        return _medians(_log_jobs, Shape("log", ""), scale * decisions, repeats)
-
-    def arms(scale: int) -> dict[str, float]:
-        return _medians(_arm_jobs, Shape("arms", "", arms=scale * _ARMS), decisions, repeats)
-
-    def fleet(scale: int) -> dict[str, float]:
-        shape = Shape("fleet", "", experiments=scale * experiments)
-        return _medians(_fleet_jobs, shape, _DECISIONS_EACH * shape.experiments, repeats)
+    def cases(scale: int) -> Iterator[tuple[Jobs, Shape, int]]:
+        yield _log_jobs, Shape("log", ""), scale * decisions
+        yield _arm_jobs, Shape("arms", "", arms=scale * _ARMS), decisions
+        fleet = Shape("fleet", "", experiments=scale * experiments)
+        yield _fleet_jobs, fleet, _DECISIONS_EACH * fleet.experiments
 
     rows = []
-    for size, timings in (
-        (f"{decisions:,} decisions", log),
-        (f"{_ARMS:,} arms", arms),
-        (f"{experiments:,} experiments", fleet),
-    ):
-        usual, large = timings(1), timings(10)
+    sizes = f"{decisions:,} decisions", f"{_ARMS:,} arms", f"{experiments:,} experiments"
+    for size, usual_case, large_case in zip(sizes, cases(1), cases(10), strict=True):
+        usual, large = _medians(*usual_case, repeats), _medians(*large_case, repeats)
         rows += [
             [f"{job}, {size}", f"{took:.3f}", f"{large[job]:.3f}", f"{large[job] / took:.1f}"]
             for job, took in usual.items()

@@ -10,10 +10,9 @@ import httpx
 import numpy as np
 
 from loadtest.benchmark import BenchmarkError
-from loadtest.benchmark.history import fill
 from loadtest.benchmark.open_loop import run_open_loop
 from loadtest.benchmark.shapes import DEFAULT, Shape
-from loadtest.benchmark.system import MeasuredSystem, fresh_system
+from loadtest.benchmark.system import MeasuredSystem, fill, fresh_system
 from loadtest.benchmark.wrk import run_wrk
 from loadtest.printing import print_table, progress
 

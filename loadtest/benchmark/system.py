@@ -1,5 +1,6 @@
-"""Starts a fresh server to measure."""
+"""Starts a fresh server to measure, and fills it with decisions."""
 
+import random
 import secrets
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ import psutil
 from loadtest.benchmark import BenchmarkError
 from loadtest.benchmark.shapes import Shape
 from loadtest.servers import RedisServer, Server, Service
+
+_BATCH = 1000
 
 
 @dataclass(frozen=True)
@@ -89,3 +92,23 @@ def _baseline(module: str, redis: RedisServer, key: str) -> Server:
         *("--no-access-log", "--no-server-header", "--no-proxy-headers"),
     ]
     return server
+
+
+def fill(system: MeasuredSystem, shape: Shape, decisions: int) -> None:
+    """Spreads this many decisions evenly over the shape's experiments."""
+    rng, rates, names = random.Random(1), shape.rates, shape.experiment_names
+    for start in range(0, decisions, _BATCH):
+        choices = [
+            {"experiment": names[number * len(names) // decisions]}
+            for number in range(start, min(start + _BATCH, decisions))
+        ]
+        made = system.call("POST", "/choose/batch", {"requests": choices}).json()["results"]
+        if failed := [result for result in made if not result.get("decision_id")]:
+            raise BenchmarkError(f"filling {shape.name}: {failed[0]}")
+        rewards = [
+            {"decision_id": each["decision_id"], "reward": int(rng.random() < rates[each["arm"]])}
+            for each in made
+        ]
+        taken = system.call("POST", "/feedback/batch", {"requests": rewards}).json()["results"]
+        if failed := [result for result in taken if result.get("status") != "applied"]:
+            raise BenchmarkError(f"filling {shape.name}: {failed[0]}")

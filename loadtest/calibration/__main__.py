@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from loadtest.calibration.cases import COVERAGE, POWER, TIES, Worlds
-from loadtest.calibration.measures import coverage, first_winners, share_sure
-from loadtest.calibration.traces import Traces, record
+from loadtest.calibration.measures import Traces, coverage, first_winners, record, share_sure
 from policies.core.registry import POLICIES
 
 _LOOK_EVERY = 100

@@ -1,11 +1,11 @@
-"""Compares the callers' records with the service's log, and the log with its stats."""
+"""The callers' own records, and the audit that compares them with the service's log and stats."""
 
+import math
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-
-from loadtest.faults.records import ExperimentRecord, ReceivedDecision
 
 LOST, TWICE, FAILED = "acknowledged rewards lost", "rewards counted twice", "/choose calls failed"
 WRONG, DISAGREED, STUCK = "other wrong answers", "stats unlike the log", "faults not recovered from"
@@ -13,6 +13,54 @@ KINDS = LOST, TWICE, FAILED, WRONG, DISAGREED, STUCK
 
 Row = Mapping[str, Any]
 _GONE = {"stale", "unknown_decision"}
+
+
+@dataclass(slots=True)
+class SentReward:
+    """One reward. Its value is random, so that a sum shows any that was lost or repeated."""
+
+    value: int
+    statuses: tuple[str, ...] = ()
+    """What each sending of it was answered with, apart from a 503."""
+
+    @property
+    def acknowledged(self) -> bool:
+        return "applied" in self.statuses or "duplicate" in self.statuses
+
+
+@dataclass(slots=True)
+class ReceivedDecision:
+    """A decision that a caller got, and the rewards sent for it."""
+
+    arm: str
+    asked: float
+    """When its request left, on the monotonic clock."""
+    events: tuple[SentReward, ...] = ()
+
+
+@dataclass
+class ExperimentRecord:
+    """The decisions that callers got from one experiment."""
+
+    decisions: dict[str, ReceivedDecision] = field(default_factory=dict)
+    replies_lost: int = 0
+    """Decisions asked of a replica that never answered, and so may be stored unknown to us."""
+    erased: float = -math.inf
+    """What was asked for before this moment may be gone, by a reset or a flush."""
+
+
+class CallerRecords:
+    """Everything that the callers saw. Their threads share it under `lock`."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.experiments: defaultdict[str, ExperimentRecord] = defaultdict(ExperimentRecord)
+        self.seen: Counter[str] = Counter()
+        """How often callers met `fallbacks`, `refusals` (503) and `hang-ups`."""
+        self.fallback_seconds: list[float] = []
+        """How long each call that got a fallback took."""
+        self.failures: list[tuple[str, str]] = []
+        """Replies that no fault can excuse: the kind of violation, and the case."""
 
 
 @dataclass

@@ -14,9 +14,8 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from loadtest.faults.audit import FAILED, WRONG
+from loadtest.faults.audit import FAILED, WRONG, CallerRecords, ReceivedDecision, SentReward
 from loadtest.faults.deployment import Deployment
-from loadtest.faults.records import CallerRecords, ReceivedDecision, SentReward
 from loadtest.servers import HOST, Service, wait_until
 
 Json = dict[str, Any]

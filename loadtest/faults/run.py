@@ -2,18 +2,16 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from random import Random
 
 from pydantic_core import from_json
 
-from loadtest.faults.audit import STUCK, Findings, audit
+from loadtest.faults.audit import STUCK, CallerRecords, Findings, audit
 from loadtest.faults.callers import EXPERIMENTS, Callers
 from loadtest.faults.deployment import Deployment
 from loadtest.faults.operations import wait_until_healthy
-from loadtest.faults.records import CallerRecords
 from loadtest.faults.scenarios import FAULTS, FLUSH
 from loadtest.printing import progress
 
@@ -40,12 +38,10 @@ class Outcome(Findings):
 def schedule(kind: str, count: int | None, rng: Random, only: Sequence[str] = ()) -> list[str]:
     """Every fault that suits this Redis, in random order, and over again until there are enough."""
     names = [name for name in only or FAULTS if kind in FAULTS[name].kinds]
-
-    def rounds() -> Iterator[str]:
-        while names:
-            yield from rng.sample(names, len(names))
-
-    return list(islice(rounds(), count or len(names)))
+    count, order = count or len(names), list[str]()
+    while names and len(order) < count:
+        order += rng.sample(names, len(names))
+    return order[:count]
 
 
 def run(

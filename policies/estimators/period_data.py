@@ -84,9 +84,6 @@ class PeriodData:
     def group_sums(self, name: str) -> Floats:
         return self._by_group.get(name, np.zeros((len(self._zeros), GROUPS)))
 
-    def has(self, name: str) -> bool:
-        return name in self._by_arm
-
     @cached_property
     def top(self) -> RewardSums:
         """The rewards of the arms that were played in the top slot."""
@@ -132,7 +129,7 @@ class PeriodData:
     def weighted_mean(self) -> Floats:
         """Weighted by 1 / probability, so it does not depend on when or for whom an arm ran."""
         weight, total = self.weight, self.sums("weighted_total")
-        if self.has("silent_total"):
+        if "silent_total" in self._by_arm:
             default = ratio(self.sums("silent_total"), self.sums("silent"))
             total = total + self.sums("weighted_silent") * self._matured * default
         return self._rescaled(RewardSums(weight, total, total)).mean
@@ -168,7 +165,7 @@ class PeriodData:
     def offered(self) -> Floats:
         """How many decisions each arm was eligible for."""
         listed = self.sums("listed")
-        if self.has("restricted"):
+        if "restricted" in self._by_arm:
             listed = np.minimum(listed * (1 - self.restricted) + self.sums("reach"), listed)
         return np.minimum(np.maximum(listed, self.served), self.traffic)
 
@@ -188,9 +185,9 @@ class PeriodData:
             return parts * ratio(self.traffic, parts.sum(axis=1, keepdims=True))
 
         free = spread(self.sums("listed"))
-        if not self.has("restricted"):
+        if "restricted" not in self._by_arm:
             return free
-        among = spread(self.sums("even" if self.has("even") else "reach"))
+        among = spread(self.sums("even" if "even" in self._by_arm else "reach"))
         return free + (among - free) * self.restricted
 
     @cached_property

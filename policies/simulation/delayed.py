@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -17,36 +17,19 @@ from policies.simulation.players import NewPlayer, Offer, PolicyPlayer, draw_tur
 
 
 @dataclass(frozen=True)
-class Stall:
-    """No feedback is delivered between these times."""
-
-    start: int
-    end: int
-    backlog: Literal["dated", "undated", "lost"] = "dated"
-    """What becomes of the held-up feedback. If undated, it is refused once its window closes."""
-
-
-@dataclass(frozen=True)
 class FeedbackTiming:
     """How an application reports rewards, after exponentially distributed delays."""
 
     mean_delay: float
     window: int
     clicks_only: bool = True
-    stall: Stall | None = None
 
     def delays(self, arms: Ints, rng: Generator) -> Floats:
         return rng.exponential(self.mean_delay, arms.shape)
 
     def arrivals(self, made: Floats, happened: Floats) -> Floats:
         """When each outcome reaches the service; infinite if it never does."""
-        heard = np.where(happened - made < self.window, happened, np.inf)
-        if (stall := self.stall) is None:
-            return heard
-        accepted_for = {"dated": np.inf, "undated": self.window, "lost": -np.inf}[stall.backlog]
-        kept = stall.end - made < accepted_for
-        held_up = (stall.start < heard) & (heard <= stall.end)
-        return np.where(held_up, np.where(kept, stall.end, np.inf), heard)
+        return np.where(happened - made < self.window, happened, np.inf)
 
     def weighing_unanswered(self, policy: Policy) -> NewPlayer:
         return partial(WeighingUnanswered, policy, self)

@@ -6,8 +6,7 @@ from click.testing import CliRunner
 
 from loadtest.calibration.__main__ import main
 from loadtest.calibration.cases import COVERAGE, TIES
-from loadtest.calibration.measures import coverage, first_winners
-from loadtest.calibration.traces import record
+from loadtest.calibration.measures import coverage, first_winners, record
 from policies.core.registry import POLICIES
 from policies.simulation.worlds.stochastic import Bernoulli
 

@@ -7,9 +7,18 @@ from click.testing import CliRunner
 
 from loadtest.faults import scenarios
 from loadtest.faults.__main__ import main
-from loadtest.faults.audit import DISAGREED, LOST, TWICE, WRONG, Findings, audit
+from loadtest.faults.audit import (
+    DISAGREED,
+    LOST,
+    TWICE,
+    WRONG,
+    ExperimentRecord,
+    Findings,
+    ReceivedDecision,
+    SentReward,
+    audit,
+)
 from loadtest.faults.deployment import deployed
-from loadtest.faults.records import ExperimentRecord, ReceivedDecision, SentReward
 from loadtest.faults.run import Outcome, run, schedule
 from loadtest.faults.soak import Peaks, is_growing
 

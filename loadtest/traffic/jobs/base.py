@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,11 @@ from loadtest.traffic.totals import Event, Json, OwnTotals
 Delivery = tuple[float, Event]
 """In how many seconds to send an event."""
 
+Call = Callable[..., Any]
+"""Takes a method, path, body and query, and returns JSON. It blocks, and raises on a refusal."""
+
 LONGEST_DELAY = 4.0
 """As a multiple of the mean delay."""
-
-
-class Call(Protocol):
-    """Makes a blocking request and returns its JSON. It raises if the service refuses."""
-
-    def __call__(self, method: str, path: str, body: Any = None, **query: Any) -> Any: ...
 
 
 class Visit(NamedTuple):

@@ -3,14 +3,25 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from loadtest.traffic.jobs.base import Call, Delivery, Job, JobOptions, Visit, stamp
-from loadtest.traffic.jobs.items import DEPARTMENTS, SEGMENTS, DailyCatalogue, Items
 from loadtest.traffic.totals import Event, Json, ServedDecision, TrueValues
+from policies.core.problem import Contexts, Floats, Ints
+from policies.simulation.worlds.visitors import Catalogue
 
+SEGMENTS = ("new", "regular", "member")
+DEPARTMENTS = 10
+"""An item's department is its number's last digit."""
+_FEATURES = ("rating", "sales", "discount", "age")
+_TURNOVER = 0.05
+_OUT_OF_STOCK = 101
+"""One item in so many."""
+_CYCLE = 3
+"""After this many whole catalogues, new items repeat the features and rates of old ones."""
 EXPOSURE = (1.0, 0.7, 0.5, 0.4, 0.3)
 """What each slot multiplies a click rate by."""
 _SEEN = 0.8
@@ -24,6 +35,79 @@ _EXPLORE = 0.01
 _WITH_HISTORY, _PAST_VIEWS = 0.02, 100
 
 
+Page = tuple[int, int | None]
+"""The visitor's segment, and the page's department if it has one."""
+
+
+@dataclass(frozen=True)
+class DailyCatalogue:
+    """The items that are on sale on one day."""
+
+    day: int
+    numbers: Ints
+    paused: Ints
+    first_new: int
+    share_new: float
+    names: list[list[str]]
+    """By department."""
+    lasting: str
+    """An item that is in stock today and tomorrow."""
+    worth: dict[Page, tuple[list[float], float]]
+    """The eligible items' rates from the best down, and their mean."""
+
+
+class Items:
+    """The catalogue over time. Each day the oldest items leave, and a few are out of stock."""
+
+    def __init__(self, size: int, rng: np.random.Generator) -> None:
+        self._size, self._daily = size, max(1, int(_TURNOVER * size))
+        world = Catalogue(_CYCLE * size)
+        world.settle(rng)
+        assert world.problem.features is not None
+        self._features = world.problem.features
+        segments = np.arange(len(SEGMENTS))[:, None]
+        self._rates = world.means(Contexts(np.empty((len(segments), 0)), segments), 0)
+
+    def rates(self, numbers: Ints | int) -> Floats:
+        """(segments, items), in the top slot."""
+        return self._rates[:, numbers % len(self._features)]
+
+    def arms(self, catalogue: DailyCatalogue) -> list[Json]:
+        paused = set(catalogue.paused.tolist())
+        features = self._features[catalogue.numbers % len(self._features)].tolist()
+        return [
+            {
+                "name": _name(number),
+                "features": dict(zip(_FEATURES, values, strict=True)),
+                "paused": number in paused,
+            }
+            for number, values in zip(catalogue.numbers.tolist(), features, strict=True)
+        ]
+
+    def catalogue(self, day: int) -> DailyCatalogue:
+        numbers = day * self._daily + np.arange(self._size)
+        out, out_tomorrow = (numbers % _OUT_OF_STOCK == (day + n) % _OUT_OF_STOCK for n in (0, 1))
+        live = numbers[~out]
+        offers: dict[int | None, Ints] = {
+            d: live[live % DEPARTMENTS == d] for d in range(DEPARTMENTS)
+        }
+        names = [[_name(number) for number in offer.tolist()] for offer in offers.values()]
+        worth = {
+            (segment, department): (sorted(rates.tolist(), reverse=True), float(rates.mean()))
+            for department, offer in (offers | {None: live}).items()
+            for segment, rates in enumerate(self.rates(offer))
+        }
+        first_new = int(numbers[-self._daily])
+        lasting = _name(numbers[~out & ~out_tomorrow][-1])
+        share_new = float((live >= first_new).mean())
+        paused = numbers[out]
+        return DailyCatalogue(day, numbers, paused, first_new, share_new, names, lasting, worth)
+
+
+def _name(number: int) -> str:
+    return f"item-{number}"
+
+
 class Carousel(Job):
     """Slates of five items, with context, eligibility and confirmation. `day` is in visits."""
 
@@ -33,10 +117,8 @@ class Carousel(Job):
         self._catalogue = self._items.catalogue(0)
         self._requests = self._slots = self._new_slots = 0
         self._new_places = 0.0
-        self._tops: dict[int, dict[tuple[int, int | None], TrueValues]] = defaultdict(
-            lambda: defaultdict(TrueValues)
-        )
-        """The top slot, by day, segment and department."""
+        self._tops: dict[int, dict[Page, TrueValues]] = defaultdict(lambda: defaultdict(TrueValues))
+        """The top slot, by day and page."""
         arms = self._items.arms(self._catalogue)
         known = self.rng.permutation(items)[: 2 * max(1, int(_WITH_HISTORY * items))].tolist()
         past = {n: int(self.rng.binomial(_PAST_VIEWS, self._items.rates(n).mean())) for n in known}
@@ -84,7 +166,7 @@ class Carousel(Job):
             return Visit(request, partial(self._forced, catalogue.lasting))
         if department is not None:
             request["eligible"] = catalogue.names[department]
-        react = partial(self._react, time.time(), catalogue, segment, department)
+        react = partial(self._react, time.time(), catalogue, (segment, department))
         return Visit(request, react, again=draw.random() < _RETRIED)
 
     def comparable_regret(self) -> float:
@@ -126,23 +208,18 @@ class Carousel(Job):
         yield 0.0, Event(body, self.totals.served(self._name, arm), recorded=True)
 
     def _react(
-        self,
-        now: float,
-        catalogue: DailyCatalogue,
-        segment: int,
-        department: int | None,
-        decision: Json,
+        self, now: float, catalogue: DailyCatalogue, page: Page, decision: Json
     ) -> Iterator[Delivery]:
-        totals, slate = self.totals, decision["slate"]
-        numbers = [self._items.number(slot["arm"]) for slot in slate]
+        totals, slate, (segment, department) = self.totals, decision["slate"], page
+        numbers = [int(slot["arm"].removeprefix("item-")) for slot in slate]
         totals.expect(len(set(numbers)) == len(slate), "a slate repeated an arm")
         inside = department is None or all(n % DEPARTMENTS == department for n in numbers)
         totals.expect(inside, "an arm that was not eligible was served")
         if self.luck.random() >= _SEEN:
             return
-        best, even = catalogue.worth[segment, department]
+        best, even = catalogue.worth[page]
         rates = self._items.rates(np.array(numbers))[segment].tolist()
-        self._tops[catalogue.day][segment, department].add(rates[0], best[0], even)
+        self._tops[catalogue.day][page].add(rates[0], best[0], even)
         if catalogue.day:
             self._slots += len(slate)
             self._new_slots += sum(number >= catalogue.first_new for number in numbers)

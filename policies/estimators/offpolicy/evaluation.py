@@ -114,14 +114,10 @@ def _judge(
     robust = estimate(expected + weight * (earned - predicted), left)
     if partial:
         return Evaluation("partial", effective, covered, doubly_robust=robust)
-    return Evaluation(
-        "good" if effective >= _FEW else "thin",
-        effective,
-        covered,
-        estimate(weight * earned),
-        estimate(normalised + weight * (earned - normalised) / covered),
-        robust,
-    )
+    ips = estimate(weight * earned)
+    self_normalised = estimate(normalised + weight * (earned - normalised) / covered)
+    support: Support = "good" if effective >= _FEW else "thin"
+    return Evaluation(support, effective, covered, ips, self_normalised, robust)
 
 
 def _errors_by_arm(log: Log) -> Floats:

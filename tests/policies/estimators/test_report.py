@@ -8,8 +8,7 @@ import pytest
 from scipy.stats import beta, binomtest
 
 from loadtest.calibration.cases import Seasonal
-from loadtest.calibration.measures import share_sure
-from loadtest.calibration.traces import record
+from loadtest.calibration.measures import record, share_sure
 from policies.core.registry import POLICIES
 from policies.estimators.intervals import mean_interval
 from policies.estimators.lift import Lift

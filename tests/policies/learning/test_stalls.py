@@ -13,7 +13,7 @@ from policies.core.registry import POLICIES
 from policies.core.totals import COUNT, SUM
 from policies.learning.events import Events
 from policies.learning.learned_state import LearnedState
-from policies.simulation.delayed import FeedbackTiming, Stall
+from policies.simulation.delayed import FeedbackTiming
 from policies.simulation.players import Offer
 from policies.stochastic.thompson import Thompson
 
@@ -25,6 +25,22 @@ START, END, STEP = 6000, 12_000, 500
 PLAIN, SEGMENTS = Problem(3), Problem(3, categories=(2,))
 PRICES = np.array([10.0, 12.0, 14.0])
 PRICED, COSTS = Problem(3, PRICES), Problem(3, low=100, high=900, minimize=True)
+
+
+@dataclass(frozen=True)
+class Stalling(FeedbackTiming):
+    """No feedback arrives from `start` to `end`. The backlog is "dated", "undated" or "lost"."""
+
+    backlog: str = "lost"
+    start: int = START
+    end: int = END
+
+    def arrivals(self, made, happened):
+        heard = super().arrivals(made, happened)
+        accepted_for = {"dated": np.inf, "undated": self.window, "lost": -np.inf}[self.backlog]
+        kept = self.end - made < accepted_for
+        held_up = (self.start < heard) & (heard <= self.end)
+        return np.where(held_up, np.where(kept, self.end, np.inf), heard)
 
 
 @dataclass(frozen=True)
@@ -62,7 +78,7 @@ class Run:
 
 
 def stalling(backlog="lost", delay=5, window=2000, clicks_only=True):
-    return FeedbackTiming(delay, window, clicks_only, Stall(START, END, backlog))
+    return Stalling(delay, window, clicks_only, backlog)
 
 
 def assert_the_leader_is_kept(run):
@@ -183,7 +199,7 @@ def test_unanswered_decisions_count_in_a_new_experiment_of_which_nothing_is_know
 
 
 def test_a_prior_is_kept_until_feedback_starts_and_then_gives_way_if_wrong():
-    run = Run(FeedbackTiming(5, 2000, stall=Stall(0, START, "lost")), rates=RATES[::-1])
+    run = Run(Stalling(5, 2000, start=0, end=START), rates=RATES[::-1])
     run.learned.prior = np.full(3, 1000.0), RATES
     assert run.until(START).min() > 0.9
     assert run.until(START + 8000)[-1] < 0.1
