@@ -14,7 +14,6 @@ from loadtest.tuning.search import Values, using
 from policies.auto import demand, discounting, shrinkage
 from policies.auto.allocation import Allocation
 from policies.auto.model import FittedModel
-from policies.auto.noise import Noise
 from policies.auto.trend import Trend
 from policies.simulation.worlds.base import World
 
@@ -61,10 +60,7 @@ def _edit(
 
 
 STEPS = {
-    "own-noise": _edit(
-        Noise.__init__, "np.maximum(own, ", "np.maximum(pooled + 0 * own, ", _amounts
-    ),
-    "least-noise": Step({"min_dispersion_share": 0}, affects=_amounts),
+    "own-noise": Step({"noise_prior_events": _NEVER}, affects=_amounts),
     "trend": Step(
         edits=(
             Edit(Trend.__init__, "(1 + np.tanh(log_ratio / 2)) / 2", "0 * log_ratio"),
@@ -72,35 +68,25 @@ STEPS = {
         )
     ),
     "ipw": Step({"volatile_variance": _NEVER}),
-    "sensitivity": _edit(Trend.__init__, "noise.smoothed_means", "noise.mean + 0 * count"),
-    "level-jumps": Step({"level_jump_z2": _NEVER}),
     "level-baseline": _edit(Trend.level, "(1 - self.probability)", "0"),
     "amounts": Step({"max_nonzero_share": 0}, affects=_amounts),
-    "amount-inflation": Step({"amount_inflation": 1}, affects=_amounts),
     "change": Step({"change_share": 0}),
-    "lone-change": Step({"lone_change_z2": _NEVER}),
     "drift": Step({"drift": 0}),
-    "age-discount": Step({"age_discount": 0}),
     "shared-move": _edit(discounting._gaps_at_edges, "trend.probability", "0"),
     "outliers": _edit(discounting._gaps_at_edges, "(variance * ", "(noise.variance * "),
-    "shrinkage": _edit(shrinkage.shrink, "spread.upper", "8", _unpriced),
+    "shrinkage": _edit(shrinkage.shrink, "(spread * ", "(8 * ", _unpriced),
     "upper-spread": Step({"spread_tilt": 0}, affects=_unpriced),
-    "long-tail": _edit(shrinkage.shrink, "np.maximum(between, tail)", "between", _unpriced),
     "demand": _edit(FittedModel.__init__, "problem.prices is None", "True", _priced),
     "prior-curve": _edit(demand.fit_demand, "basis.prior_curve", "0", _priced),
-    "roughness-tilt": Step({"roughness_tilt": 0}, affects=_priced),
-    "never-rising": _edit(demand.fit_demand, "log_demand, variance = _never", "_never", _priced),
-    "demand-cap": Step({"min_capped_variance": 1}, affects=_priced),
+    "never-rising": _edit(demand.fit_demand, "log_demand = _never", "_never", _priced),
     "arms-scaling": Step({"width_arms_power": 0, "horizon_arms_power": 0}),
     "events-scaling": Step({"width_events_power": 0, "horizon_events_power": 0}),
     "optimism": Step({"optimism": 0}),
     "count-preference": Step({"count_power": 0}),
     "target-noise": _edit(Allocation._weights, "arms.mean + gap", "arms.mean"),
-    "gap-noise": _edit(Allocation._weights, "1 - arms.dispersion", "0.0", _amounts),
     "confounding": Step({"confounding_share": 0}),
     "price-softening": Step({"price_softening": 0}, affects=_priced),
     "trend-softening": Step({"trend_softening": 0}),
-    "volatility-softening": Step({"volatility_softening": 0}),
     "volatility-width": _edit(Allocation.__init__, "(1 - trend.volatility)", "1"),
     "maturity": Step({"mature_count": 1 / _NEVER}),
     "restart": Step({"restart": 0}),

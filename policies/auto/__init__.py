@@ -8,15 +8,7 @@ from policies.auto.constants import Grids
 from policies.auto.model import ContextFreeAuto, FittedModel
 from policies.contextual import recency
 from policies.contextual.adaptive import AdaptiveLinear
-from policies.core.base import (
-    ForgettingPolicy,
-    Migration,
-    Policy,
-    Previous,
-    State,
-    Strategy,
-    Table,
-)
+from policies.core.base import ForgettingPolicy, Migration, Policy, Previous, State, Strategy, Table
 from policies.core.problem import Contexts, Floats, Ints, Observations, Problem, Progress
 from policies.core.reward_transform import RewardTransform
 
@@ -79,11 +71,10 @@ class Auto(ForgettingPolicy):
         return _model(problem).transform(problem, state, change)
 
     def migrate(self, problem: Problem, previous: Previous) -> Migration | None:
+        contextual = _model(problem) is _CONTEXTUAL
         if not isinstance(previous.policy, Auto) or _model(previous.problem) is _CONTEXTUAL:
-            return (
-                None if _model(problem) is _CONTEXT_FREE else _CONTEXTUAL.migrate(problem, previous)
-            )
-        if _model(problem) is _CONTEXT_FREE:
+            return _CONTEXTUAL.migrate(problem, previous) if contextual else None
+        if not contextual:
             passed = self.in_new_range(problem, previous, previous.state)
             notes = RewardTransform.between(previous.problem, problem).scale
             return passed and replace(passed, notes=notes)

@@ -9,13 +9,15 @@ their width share the traffic. The weights of the others fall off smoothly, whic
 import numpy as np
 
 from policies.auto.constants import Grids, Guards, Tuned
-from policies.auto.floor import floor_weights
 from policies.auto.noise import Noise
 from policies.auto.shrinkage import ArmEstimates
+from policies.auto.sums import ERAS
 from policies.auto.trend import Trend
 from policies.core.empirical_bayes import across_arms
 from policies.core.problem import Floats, Ints, Problem, Progress, Query
 from policies.core.shares import with_few_newcomers
+
+_CUMULATIVE = np.tri(ERAS)
 
 
 class Allocation:
@@ -31,7 +33,7 @@ class Allocation:
         self._count = arms.count + progress.pending
         self._newness = arms.prior_count / (arms.prior_count + arms.own_count)
         gap = (self._value.max(axis=1, keepdims=True) - self._value) / self._slope
-        self._floor = floor_weights(trend, arms.mean, gap, noise, progress.decisions)
+        self._floor = _floor_weights(trend, arms.mean, gap, noise, progress.decisions)
 
         width, self._horizon = _width_and_horizon(arms, noise)
         # Under a volatile trend the leader's error never shrinks, so a width would only protect it.
@@ -44,11 +46,10 @@ class Allocation:
         softening = Tuned.trend_softening * trend.probability
         if problem.prices is not None:
             softening += Tuned.price_softening
-        softening = maturity * softening + Tuned.volatility_softening * trend.volatility
-        self._sharpness = Tuned.sharpness / (1 + softening)
+        self._sharpness = Tuned.sharpness / (1 + maturity * softening)
         self._unit_variance = noise.unit_variance(arms.mean)
         error = arms.dispersion * self._unit_variance / self._count
-        bonus = Tuned.optimism * np.sqrt(self._squared_z(self._count) * error)
+        bonus = Tuned.optimism * np.sqrt(self._squared_width(self._count) * error)
         self._upper_bound = self._value + bonus * np.abs(self._slope)
         self._by_leader: dict[int, Floats] = {}
 
@@ -66,7 +67,7 @@ class Allocation:
         shares /= across_arms(shares)
         return with_few_newcomers(shares, self._newness, self._value, eligible)
 
-    def _squared_z(self, count: Floats) -> Floats:
+    def _squared_width(self, count: Floats) -> Floats:
         return self._width * np.log1p(self._horizon / count)
 
     def _cached_weights(self, leader: int) -> Floats:
@@ -83,11 +84,9 @@ class Allocation:
         gap = np.maximum(_at(self._upper_bound, leader) - self._value, 0.0) / self._slope
         # If an arm's true mean were at the target, it would be as noisy as an arm that is there.
         unit_variance = np.maximum(self._noise.unit_variance(arms.mean + gap), self._unit_variance)
-        gap *= gap
-        # If amounts were really that much higher, they would also vary more than they have.
-        variance = arms.dispersion * unit_variance + np.maximum(1 - arms.dispersion, 0.0) * gap
         count = 1 / (1 / self._count + self._confounding + _at(self._confounding, leader))
-        excess = np.maximum(gap * count / variance - self._squared_z(count), 0.0)
+        squared_z = gap * gap * count / (arms.dispersion * unit_variance)
+        excess = np.maximum(squared_z - self._squared_width(count), 0.0)
         preference = (arms.count / _at(arms.count, leader)) ** Tuned.count_power
         weights: Floats = np.exp(-self._sharpness * excess) * preference
         return np.maximum(weights, self._floor)
@@ -105,6 +104,32 @@ def _width_and_horizon(arms: ArmEstimates, noise: Noise) -> tuple[Floats, Floats
     width = Tuned.width * size**Tuned.width_arms_power * events**Tuned.width_events_power
     share = Tuned.horizon * size**Tuned.horizon_arms_power * events**Tuned.horizon_events_power
     return width, share * decisions
+
+
+def _floor_weights(trend: Trend, mean: Floats, gap: Floats, noise: Noise, decisions: int) -> Floats:
+    """(R, K): each arm's least weight, about 1 / decisions, so that poor arms are still retried.
+
+    It rises with any evidence that a mean has just risen by `gap`, as when a provider recovers. It
+    also rises when rewards fall sharply: only other arms can show whether just the leader failed.
+    """
+    arms = mean.shape[1]
+    ages, falls = trend.falls()
+    restart = np.minimum(Tuned.restart * falls, Tuned.max_restart)
+    offset = Tuned.floor_offset * arms
+    rate = (restart / (ages + offset)).max(axis=0, initial=1 / (decisions + offset))
+    usual = min(max(Tuned.retries / arms, Tuned.min_retries), Tuned.max_retries) * rate
+
+    # A CUSUM test: the log likelihood ratio of the new mean to the old, over the best recent span.
+    old = np.minimum(np.maximum(mean, Guards.small), 1 - Guards.small)
+    new = np.minimum(np.maximum(mean + gap, Guards.small), 1 - Guards.small)
+    failure = np.log((1 - new) / (1 - old))
+    log_ratio = trend.total / trend.count * (np.log(new / old) - failure) + failure
+    latest = np.minimum(_CUMULATIVE @ trend.count.reshape(ERAS, -1), Tuned.streak_count)
+    latest[1:] = latest[1:] - latest[:-1]
+    evidence = (_CUMULATIVE @ (latest * log_ratio.reshape(ERAS, -1))).max(axis=0, initial=0.0)
+    boost = evidence.reshape(mean.shape) * (Tuned.streak_power / noise.pooled_dispersion)
+    weights: Floats = usual * np.exp(np.minimum(boost, np.log(Tuned.max_floor / usual)))
+    return weights
 
 
 def _at(values: Floats, arm: Ints) -> Floats:

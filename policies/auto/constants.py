@@ -11,18 +11,15 @@ class Tuned:
 
     # noise
     noise_prior_events = 10.0  # Events until an arm's own variance counts as much as all arms'.
-    min_dispersion_share = 0.5  # An arm's dispersion is at least this share of all arms'.
 
     # trend
     level_step = 0.28  # The usual relative change in the level from one span to the next.
-    level_jump_z2 = 9.0  # A change in the level beyond this squared z-score is taken in full.
     volatile_variance = 0.018  # The level's variance, over a reward's, at volatility 0.5.
     flat_prior_count = 128.0  # Observations of a flat level assumed, as early levels are noise.
 
-    # amounts
+    # shrinkage of amounts
     max_nonzero_share = 0.5  # Amounts are pooled only if fewer of the rewards are nonzero,
     min_nonzero_count = 10.0  # and only once more than this many are.
-    amount_inflation = 1.8  # A factor on their variance, as samples tend to miss the huge ones.
 
     # discounting
     change_odds = 0.25  # The prior odds that the experiment has had a change.
@@ -30,18 +27,12 @@ class Tuned:
     drift = 0.0045  # Change assumed even if none is seen, as a share of the spread squared.
     max_drift_spread = 0.4  # The largest relative spread of the arms that counts for that.
     price_drift_spread = 0.1  # The spread that counts for that when the arms are prices.
-    lone_change_z2 = 25.0  # Beyond this squared z-score an arm has changed, even if no other has.
-    age_discount = 0.16  # The share of their weight that the oldest data lose in the end.
-    age_discount_decisions = 7_000.0  # The decisions after which they have lost half of that.
 
     # shrinkage
     prior_spread = 0.5  # The relative difference between arms that is expected before any data.
     spread_tilt = 9.5  # Tilts that prior upwards. It takes about this many arms to outweigh it.
 
     # demand
-    roughness_tilt = 1.5  # The log prior odds of each degree of roughness over the one below.
-    demand_cap_z = 2.0  # Demand is capped this many deviations above that at a lower price.
-    min_capped_variance = 0.25  # The share of a price's variance that is left at least.
     log_demand_variance = 0.1  # Before any data. It sets how soon a price stops counting as new.
 
     # allocation
@@ -58,12 +49,11 @@ class Tuned:
     sharpness = 9.0  # How fast an arm's weight falls once the target is outside its width.
     price_softening = 2.5  # Lowers the sharpness with prices: a fitted curve can be too sure.
     trend_softening = 3.4  # Lowers it under a trend, so that arms run side by side.
-    volatility_softening = 5.0  # Lowers it further under a volatile trend.
     confounding_share = 0.9  # The share of `Trend.confounding` that does not average out.
     mature_count = 5_000.0  # Observations until softening and confounding count in full.
     count_power = 0.3  # An arm's weight grows with its observations, by this power.
 
-    # floor
+    # allocation: the floor
     retries = 10.0  # Decisions that poor arms share while the experiment grows e times older.
     min_retries = 0.3  # The fewest of those for one arm.
     max_retries = 0.8  # The most of those for one arm.

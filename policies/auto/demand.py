@@ -15,7 +15,6 @@ from policies.core.empirical_bayes import across_arms
 from policies.core.problem import Floats, Problem
 
 _ROUGHNESS = Grids.roughness[:, None, None] ** 2
-_ROUGHNESS_RANK = np.arange(len(_ROUGHNESS))[:, None, None]
 
 
 @lru_cache(maxsize=1024)
@@ -54,7 +53,7 @@ def fit_demand(
         fitted, variance = _smoothed(basis.terms, seen - expected, errors)
         step = np.minimum(np.maximum(expected + fitted - log_demand, lowest), highest)
         log_demand = np.minimum(log_demand + step, 0.0)
-    log_demand, variance = _never_rising(basis.prices, log_demand, variance)
+    log_demand = _never_rising(basis.prices, log_demand, variance)
     demand = np.maximum(np.exp(log_demand), Guards.small)
     effective_count = _variance_of_log(demand, dispersion, noise) / variance
     prior_count = dispersion / (average * Tuned.log_demand_variance)
@@ -73,9 +72,7 @@ def _smoothed(terms: Floats, seen: Floats, errors: Floats) -> tuple[Floats, Floa
     coefficients = (covariance @ moment[..., None])[..., 0]
     borrowed = errors * weight
     fit = across_arms(np.log(borrowed) - weight * seen * seen) + across_arms(coefficients * moment)
-    # The prior favours rough curves, since one that is too smooth can hide the best price.
-    log_prior = Tuned.roughness_tilt * _ROUGHNESS_RANK
-    belief = softmax((fit - np.linalg.slogdet(precision)[1][..., None]) / 2 + log_prior)
+    belief = softmax((fit - np.linalg.slogdet(precision)[1][..., None]) / 2)
 
     means = (1 - borrowed) * seen + borrowed * (coefficients @ terms.T)
     variances = borrowed * (_ROUGHNESS + borrowed * ((terms @ covariance) * terms).sum(axis=-1))
@@ -83,16 +80,12 @@ def _smoothed(terms: Floats, seen: Floats, errors: Floats) -> tuple[Floats, Floa
     return mean, (belief * (variances + (means - mean) ** 2)).sum(axis=0)
 
 
-def _never_rising(prices: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-    """The nearest curve that never rises, with less variance where a lower price caps demand."""
+def _never_rising(prices: Floats, mean: Floats, variance: Floats) -> Floats:
+    """The nearest curve that never rises with the price."""
     from scipy.optimize import isotonic_regression  # Slow to import, and only prices need it.
 
-    mean, variance, z = mean.copy(), variance.copy(), Tuned.demand_cap_z
-    for means, variances in zip(mean, variance, strict=True):
+    curves = np.empty_like(mean)
+    for curve, means, weights in zip(curves, mean, 1 / variance, strict=True):
         order = np.lexsort((-means, prices))
-        before = variances[order]
-        curve = isotonic_regression(means[order], weights=1 / before, increasing=False).x
-        cap = np.minimum.accumulate(curve + z * np.sqrt(before))
-        means[order] = curve
-        variances[order] = np.maximum(((cap - curve) / z) ** 2, before * Tuned.min_capped_variance)
-    return mean, variance
+        curve[order] = isotonic_regression(means[order], weights=weights[order], increasing=False).x
+    return curves

@@ -31,22 +31,13 @@ def discounted(sums: EraSums, noise: Noise, trend: Trend, spread: Floats) -> tup
     change = Tuned.change_share * _change_variance(squared_gap, error, noise, duration)
     # Without the limit, rewards that hardly vary would keep almost none of their evidence.
     drift = Tuned.drift * np.minimum(spread * spread, noise.pooled_variance) * duration
-    step = np.maximum(change + drift, squared_gap - Tuned.lone_change_z2 * error) / noise.variance
+    step = (change + drift) / noise.variance
 
     count, total = trend.count[-1], trend.total[-1]
     for era in range(ERAS - 2, -1, -1):
         kept = 1 / (1 + count * step[era])
         count, total = trend.count[era] + count * kept, trend.total[era] + total * kept
     return count, total
-
-
-def age_factor(sums: EraSums) -> Floats:
-    """(R, K): lowers the count of an arm whose data are old, since it may have improved unseen."""
-    ages = (sums.edges[:-1] + sums.edges[1:]) / (
-        2 * (sums.edges[-1] + Tuned.age_discount_decisions)
-    )
-    kept: Floats = 1 - Tuned.age_discount * (sums.count.T @ ages).T / sums.lifetime[0]
-    return kept
 
 
 def _gaps_at_edges(sums: EraSums, noise: Noise, trend: Trend) -> tuple[Floats, Floats]:
@@ -60,9 +51,9 @@ def _gaps_at_edges(sums: EraSums, noise: Noise, trend: Trend) -> tuple[Floats, F
     error = (variance * _weighted(_SIDES**2, trend.count) / (weight * weight)).sum(axis=0)
 
     # Under a trend, a move that all arms share is no change.
-    gap, pull = newer - older, trend.sensitivity / error
-    shared = across_arms(pull * gap) / across_arms(pull * trend.sensitivity)
-    return (gap - trend.probability * shared * trend.sensitivity) ** 2, error
+    gap = newer - older
+    shared = across_arms(gap / error) / across_arms(1 / error)
+    return (gap - trend.probability * shared) ** 2, error
 
 
 def _weighted(sides: Floats, eras: Floats) -> Floats:

@@ -6,12 +6,11 @@ import numpy as np
 
 from policies.auto import sums
 from policies.auto.allocation import Allocation
-from policies.auto.amounts import shrink_amounts
 from policies.auto.constants import Tuned
 from policies.auto.demand import fit_demand
-from policies.auto.discounting import age_factor, discounted
+from policies.auto.discounting import discounted
 from policies.auto.noise import Noise
-from policies.auto.shrinkage import Spread, shrink
+from policies.auto.shrinkage import shrink, shrink_amounts, spreads
 from policies.auto.trend import Trend
 from policies.core.base import Policy, State, Strategy, Table, of_every_arm
 from policies.core.problem import Floats, Ints, Observations, Problem, Progress, Query
@@ -30,15 +29,15 @@ class FittedModel:
         if problem.prices is None:
             scale = noise.pooled_unit_variance
             errors = dispersion * scale / trend.lifetime_count
-            spread = Spread.of(trend.lifetime_mean * factor, errors, scale)
-            drift_spread = np.minimum(spread.likely, Tuned.max_drift_spread) * scale
+            likely, high = spreads(trend.lifetime_mean * factor, errors, scale)
+            drift_spread = np.minimum(likely, Tuned.max_drift_spread) * scale
             count, total = discounted(seen, noise, trend, drift_spread)
-            arms = shrink(count, total * factor, dispersion, noise, spread)
+            # Too much shrinkage loses good arms, which costs more than too little.
+            self.arms = shrink(count, total * factor, dispersion, noise, high)
         else:
             drift_spread = Tuned.price_drift_spread * noise.unit_variance(noise.smoothed_means)
             count, total = discounted(seen, noise, trend, drift_spread)
-            arms = fit_demand(problem, count, total * factor, dispersion, noise)
-        self.arms = replace(arms, count=arms.count * age_factor(seen))
+            self.arms = fit_demand(problem, count, total * factor, dispersion, noise)
 
 
 class ContextFreeAuto(Policy):

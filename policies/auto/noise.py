@@ -33,10 +33,8 @@ class Noise:
         )
         self.pooled_dispersion = pooled = np.maximum(pooled, Guards.small)
         self.pooled_variance = pooled * self.pooled_unit_variance
-        events, prior_events = np.minimum(count, widest / pooled), Tuned.noise_prior_events
-        own = (events * within / widest + prior_events * pooled) / (events + prior_events)
-        # An arm that has yet to see a large amount looks steadier than it is.
-        self.dispersion = np.maximum(own, pooled * Tuned.min_dispersion_share)
+        events, prior = np.minimum(count, widest / pooled), Tuned.noise_prior_events
+        self.dispersion = (events * within / widest + prior * pooled) / (events + prior)
 
         self.count_per_event = pooled / self.pooled_unit_variance + Guards.min_count_per_event
         """The observations that it takes to see one click, or to learn as much."""
