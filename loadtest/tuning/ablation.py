@@ -72,6 +72,7 @@ STEPS = {
     "amounts": Step({"max_nonzero_share": 0}, affects=_amounts),
     "change": Step({"change_share": 0}),
     "drift": Step({"drift": 0}),
+    "age-discount": Step({"age_discount": 0}),
     "shared-move": _edit(discounting._gaps_at_edges, "trend.probability", "0"),
     "outliers": _edit(discounting._gaps_at_edges, "(variance * ", "(noise.variance * "),
     "shrinkage": _edit(shrinkage.shrink, "(spread * ", "(8 * ", _unpriced),

@@ -27,6 +27,8 @@ class Tuned:
     drift = 0.0045  # Change assumed even if none is seen, as a share of the spread squared.
     max_drift_spread = 0.4  # The largest relative spread of the arms that counts for that.
     price_drift_spread = 0.1  # The spread that counts for that when the arms are prices.
+    age_discount = 0.16  # The share of their weight that the oldest data lose in the end.
+    age_discount_decisions = 7_000.0  # The decisions after which they have lost half of that.
 
     # shrinkage
     prior_spread = 0.5  # The relative difference between arms that is expected before any data.

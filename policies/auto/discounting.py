@@ -40,6 +40,14 @@ def discounted(sums: EraSums, noise: Noise, trend: Trend, spread: Floats) -> tup
     return count, total
 
 
+def age_factor(sums: EraSums) -> Floats:
+    """(R, K): lowers the count of an arm whose data are old, since it may have improved unseen."""
+    span = sums.edges[-1] + Tuned.age_discount_decisions
+    ages = (sums.edges[:-1] + sums.edges[1:]) / (2 * span)
+    kept: Floats = 1 - Tuned.age_discount * (sums.count.T @ ages).T / sums.lifetime[0]
+    return kept
+
+
 def _gaps_at_edges(sums: EraSums, noise: Noise, trend: Trend) -> tuple[Floats, Floats]:
     """(edges, R, K): the squared gap between the means either side of an edge, and its variance."""
     weight = _weighted(_SIDES, trend.count)

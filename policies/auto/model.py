@@ -8,7 +8,7 @@ from policies.auto import sums
 from policies.auto.allocation import Allocation
 from policies.auto.constants import Tuned
 from policies.auto.demand import fit_demand
-from policies.auto.discounting import discounted
+from policies.auto.discounting import age_factor, discounted
 from policies.auto.noise import Noise
 from policies.auto.shrinkage import shrink, shrink_amounts, spreads
 from policies.auto.trend import Trend
@@ -33,11 +33,12 @@ class FittedModel:
             drift_spread = np.minimum(likely, Tuned.max_drift_spread) * scale
             count, total = discounted(seen, noise, trend, drift_spread)
             # Too much shrinkage loses good arms, which costs more than too little.
-            self.arms = shrink(count, total * factor, dispersion, noise, high)
+            arms = shrink(count, total * factor, dispersion, noise, high)
         else:
             drift_spread = Tuned.price_drift_spread * noise.unit_variance(noise.smoothed_means)
             count, total = discounted(seen, noise, trend, drift_spread)
-            self.arms = fit_demand(problem, count, total * factor, dispersion, noise)
+            arms = fit_demand(problem, count, total * factor, dispersion, noise)
+        self.arms = replace(arms, count=arms.count * age_factor(seen))
 
 
 class ContextFreeAuto(Policy):

@@ -409,3 +409,14 @@ def test_an_adversary_that_moves_all_arms_costs_it_far_less_than_thompson():
 def test_its_unlucky_runs_are_no_worse_than_thompsons(world, runs):
     trial, setup = (MAIN | FURTHER)[world], Setup(40_000, runs, learn_every=1000)
     assert play(trial, Auto(), setup).p95 < play(trial, Thompson(), setup).p95
+
+
+def test_an_arm_left_alone_for_long_is_trusted_less_than_one_with_the_same_recent_data():
+    """Without this, the unluckiest runs with ten steady arms are worse than Thompson's."""
+    neglected, busy, recent = ([0, 2000, 0], [100_000, 0, 0], [0, 0, 2000])
+    learner = taught(
+        Problem(3), *(clicks(n, [0.05, 0.04, 0.04]) for n in (neglected, busy, recent))
+    )
+    arms = FittedModel(learner.problem, learner.state).arms
+    trusted = (arms.count / (arms.own_count + arms.prior_count))[0]
+    assert trusted[1] < 0.9 < 0.99 < trusted[2]
