@@ -41,7 +41,8 @@ class _NewDecision:
         self.item, self.checked = item, checked
         self.request_key = self.unit = b""
         self.latest: bytes | bool = False
-        """If it is sticky, the unit's entry in the index that it replaces."""
+        """The unit's entry in the index, which Redis checks is still its latest. False unless the
+        decision is sticky."""
         self.slots: Sequence[Slot] = ()
 
 
@@ -54,7 +55,7 @@ class Chooser:
 
     def __init__(self, draft: Draft, items: Sequence[ChooseItem]) -> None:
         self.deferred: list[ChooseItem] = []
-        """They name the unit or request id of an earlier one, so they wait to see its decision."""
+        """Requests with the unit or request id of an earlier one. They wait for its decision."""
         self._draft = draft
         self._new: list[_NewDecision] = []
         self._plain: list[ChooseItem] = []
@@ -113,7 +114,7 @@ class Chooser:
             self._add_chunk(plain[start : start + records.CHUNK_DECISIONS], ())
 
     def answer(self, ids: Iterator[str], expires: int) -> None:
-        """Once the new decisions are stored, and so have ids."""
+        """Add the replies to the draft, once the new decisions are stored and so have ids."""
         draft, experiment = self._draft, self._draft.experiment
         for new in self._new:
             slots = [slot_reply(experiment, row, next(ids), p, why) for _, row, p, why in new.slots]
@@ -167,7 +168,10 @@ class Chooser:
         return False
 
     def _repeat_for_unit(self, new: _NewDecision, top: int) -> bool:
-        """If the unit's latest decision has not expired, and can answer this request."""
+        """Answer with the unit's latest decision, if it has not expired and fits this request.
+
+        `top` is that decision's number: for a slate, the number of its first slot.
+        """
         draft = self._draft
         draft.guess_would_fail = True
         chunk = draft.found.chunk_of(top)
@@ -181,7 +185,7 @@ class Chooser:
         return repeated
 
     def _rows_served(self, new: _NewDecision, chunk: Chunk, top: int) -> list[int]:
-        """Of the slots that the request asks for. Empty if any of their arms is forgotten."""
+        """The arms in the slots that the request asks for. Empty if any of them is forgotten."""
         row_of_id = self._draft.experiment.row_of_id
         rows = [row_of_id.get(chunk.arm(n), -1) for n in chunk.slate(top)[: new.checked.count]]
         return [] if -1 in rows else rows

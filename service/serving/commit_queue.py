@@ -44,7 +44,7 @@ class CommitQueue:
         self.copy = LocalCopy(store, key, self._is_awaited, self._limiting_waits)
         self.fallback = Fallback()
         self.task: asyncio.Task[None] | None = None
-        """While anything waits."""
+        """The task that empties the queue. None while nothing waits."""
         self.voiding = Voiding(self.copy)
         self._committer = Committer(shared, self.copy, self.voiding)
         self._loop, self._on_idle = shared.loop, on_idle
@@ -142,7 +142,7 @@ class CommitQueue:
             result.set_result(await job())
         except Exception as error:
             result.set_result(failure := self._fail(Batch([], []), error))
-            # The jobs that came with it would each wait as long, only to fail in turn.
+            # Redis is down, so the jobs behind this one fail now, not after a timeout each.
             while waiting and not self.copy.node.up:
                 (_, result), waiting = self._jobs.popleft(), waiting - 1
                 result.set_result(failure)
@@ -174,7 +174,7 @@ class CommitQueue:
         arms, cells = len(self.copy.state.experiment.arms) if self.copy.state else 1, 0
         while self._choices and len(choices) < _COMMIT_ITEMS and cells < _COMMIT_CELLS:
             choices.append(item := self._choices.popleft())
-            if len(item.request) > 1:
+            if len(item.request) > 1:  # those that name only the experiment share one draw
                 cells += (arms + 200) * (item.request.get("count") or 1)
         feedbacks = self._feedbacks[:_COMMIT_ITEMS]
         del self._feedbacks[:_COMMIT_ITEMS]
@@ -191,7 +191,7 @@ class CommitQueue:
             self.fall_back(error, batch.choices)
             hopeless = isinstance(error, Refused) or not self.copy.node.up
             if hopeless and not isinstance(error, Unwritable):
-                # Those that wait would each wait as long, only to fail in turn.
+                # The requests still in the queue fail now, not after a timeout each.
                 self._turn_away(error)
         refuse([*batch.choices, *batch.feedbacks], error)
         return error

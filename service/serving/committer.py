@@ -59,7 +59,7 @@ class Committer:
 
     async def serve(self, batch: Batch) -> None:
         """Answer the batch. Any choices that are left in it must wait for the next commit."""
-        copy, read = self._copy, bool(self._caution) or not self._made_lately(batch)
+        copy, read = self._copy, bool(self._caution) or not self._feedback_is_recent(batch)
         for _ in range(_MOST_ATTEMPTS):
             found = await self._read_for(batch) if read or copy.state is None else None
             while batch.choices and self._shared.pace.turn_is_long:  # noqa: ASYNC110
@@ -116,7 +116,8 @@ class Committer:
     ) -> Stored | None:
         """Append to the journal, and to `state`. None if a check failed and nothing was written.
 
-        With no `content`, only the checks are made.
+        With no `content`, only the checks are made. A `durable` commit also asks whether Redis's
+        replicas have it. A `strict` one fails if another worker has added an entry to the journal.
         """
         copy, version = self._copy, state.experiment.version
         times = copy.now - _CLOCK_SLACK_MS, deadline
@@ -132,7 +133,7 @@ class Committer:
             task.add_done_callback(self._shared.saving_snapshots.discard)
         return Stored(chunks, done.replicated)
 
-    def _made_lately(self, batch: Batch) -> bool:
+    def _feedback_is_recent(self, batch: Batch) -> bool:
         """Whether all the feedback is for decisions that this worker still has at hand."""
         for item in batch.feedbacks:
             if item.recent is None:

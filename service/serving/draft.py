@@ -68,7 +68,10 @@ class Draft:
         heard: int,
         rewards: tuple[bytes, bytes] | None = None,
     ) -> None:
-        """Replace the outcome that `outcome()` gave. `rewards` is any full feedback."""
+        """Replace the outcome that `outcome()` gave. `rewards` is any full feedback.
+
+        `heard` is when the feedback arrived, in ms on Redis's clock.
+        """
         counting = chunk.confirm or before.void or after.void
         if rewards or counting or self.experiment.needs_details:
             details = details_of(self.experiment, chunk, number, counting)

@@ -35,7 +35,7 @@ Done = Callable[[list[Any]], None]
 
 _SUGGESTED_AMONG = 200
 EXPERIMENTS_AT_ONCE = 25
-"""For work on every experiment, so that no round trip and no turn of the loop is long."""
+"""Jobs that visit every experiment take this many at a time, so that requests never wait long."""
 
 
 class Engine:
@@ -173,7 +173,7 @@ class Engine:
 
 
 def _key_in(request: FeedbackRequest) -> bytes | None:
-    """Of the experiment that feedback is for; None for a fallback's null id."""
+    """The key of the experiment that the feedback is for. None for a fallback's null id."""
     experiment, text = request.get("experiment"), request.get("decision_id")
     named = None if experiment is None else key_of(experiment)
     if text is None:

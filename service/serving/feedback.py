@@ -152,7 +152,7 @@ def _record(
 
 
 def _checked_time(time: datetime, chunk: Chunk) -> float:
-    """In ms."""
+    """The time in ms. Raises if it is too long before the decision."""
     if (happened := time.timestamp() * 1000) < chunk.time - 1000 * limits.SKEW_SECONDS:
         raise ImpossibleTime(
             f"time: {time.isoformat()} is before its decision, which was made at "
@@ -186,7 +186,7 @@ def _full_feedback(
 
 
 def _unit_lookups(unit: str, time: datetime | None) -> list[indexes.UnitLookup]:
-    """For its latest drawn decision, and its latest forced one."""
+    """The lookups for the unit's latest drawn decision, and for its latest forced one."""
     before = None
     if time is not None:
         # A time in whole seconds was probably cut short, and stands for any moment of that second.

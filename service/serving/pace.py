@@ -9,14 +9,14 @@ import numpy as np
 
 _BUSY_CALLS = 8
 _LEARNING_SHARE = 0.08
-"""Of a busy worker's time. Within it, policies refit for every commit."""
+"""Policies refit for every commit while that takes less than this share of a worker's time."""
 _MOST_CREDIT_SECONDS = 0.02
 _BUSY_EVENTS, _BUSY_SECONDS = 512, 5.0
 """Beyond that share, a strategy may be this far behind, or two events for each arm."""
 _SLIGHT_EVENTS, _SLIGHT_SECONDS, _SLIGHT_SHARE = 32, 1.0, 0.01
 """How far a policy that tolerates lag may be behind at any time; the share is of its decisions."""
 _SHORT_SECONDS, _LONG_SECONDS = 0.001, 0.01
-"""A job works for the first before it gives way. The second is long enough to delay replies."""
+"""A job gives way to requests after the short time. Work of the long time delays replies."""
 
 
 class Pace:
@@ -44,7 +44,7 @@ class Pace:
         return self._learned_this_turn > _LONG_SECONDS
 
     def allows_lag(self, events: int, seconds: float, arms: int, decisions: int) -> bool:
-        """Whether a strategy will do that is so many events and seconds behind.
+        """Whether to keep using a strategy that is this many events and seconds out of date.
 
         `decisions` is what the policy has learned from, or 0 if it does not tolerate lag.
         """

@@ -48,7 +48,7 @@ class LocalCopy:
         self.load_id = object()
         """Replaced when the state is loaded afresh: what was known of the log may then be wrong."""
         self.clock_offset = 0.0
-        """What takes the monotonic clock, in ms, to Redis's."""
+        """Add this to the monotonic clock, in ms, to get Redis's time."""
         self.synced = -math.inf
         """When it was last up to date, on the monotonic clock."""
         self.loading = False
@@ -60,7 +60,7 @@ class LocalCopy:
 
     @property
     def stale(self) -> bool:
-        """If not, it can have missed only a moment's traffic."""
+        """Whether it was last up to date long enough ago to have missed much traffic."""
         return self.store.monotonic() - self.synced > _STALE_SECONDS
 
     @property

@@ -58,7 +58,7 @@ class Store:
         self.monotonic = clock or time.monotonic
 
     def clock_offset(self, redis_now: int) -> float:
-        """What takes `monotonic`, in ms, to Redis's clock, by the time that a reply has brought."""
+        """Redis's clock minus `monotonic`, in ms. `redis_now` is the time in a fresh reply."""
         now = self.monotonic() * 1000
         # A test's clock may have jumped while the reply was on its way.
         return (round(now) if self._clock else redis_now) - now
