@@ -68,6 +68,7 @@ STEPS = {
         )
     ),
     "ipw": Step({"volatile_variance": _NEVER}),
+    "sensitivity": _edit(Trend.__init__, "noise.smoothed_means", "noise.mean + 0 * count"),
     "level-baseline": _edit(Trend.level, "(1 - self.probability)", "0"),
     "amounts": Step({"max_nonzero_share": 0}, affects=_amounts),
     "change": Step({"change_share": 0}),

@@ -59,9 +59,9 @@ def _gaps_at_edges(sums: EraSums, noise: Noise, trend: Trend) -> tuple[Floats, F
     error = (variance * _weighted(_SIDES**2, trend.count) / (weight * weight)).sum(axis=0)
 
     # Under a trend, a move that all arms share is no change.
-    gap = newer - older
-    shared = across_arms(gap / error) / across_arms(1 / error)
-    return (gap - trend.probability * shared) ** 2, error
+    gap, pull = newer - older, trend.sensitivity / error
+    shared = across_arms(pull * gap) / across_arms(pull * trend.sensitivity)
+    return (gap - trend.probability * shared * trend.sensitivity) ** 2, error
 
 
 def _weighted(sides: Floats, eras: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """A level that moves all arms together, as the time of day does.
 
 The level is noted with each decision and later subtracted from its reward, so that an arm gets no
-credit for running at a good time. It is in units of reward.
+credit for running at a good time. It is in units of reward, for an average arm.
 
 The note is made before the reward is known, so it misses a sudden jump. When the level is volatile,
 arms are therefore compared by their IPW sums, in which a missed jump moves all arms alike.
@@ -22,10 +22,11 @@ class Trend:
     def __init__(self, sums: EraSums, noise: Noise) -> None:
         self._sums, self._noise = sums, noise
         count, total, _, level = sums.lifetime
+        sensitivity = noise.unit_variance(noise.smoothed_means) / noise.pooled_unit_variance
         variation = sums.level_squared - level * level / count
         covariation = sums.level_by_reward - level * total / count
         # Regress rewards on the noted level. This is the log likelihood ratio of slopes 1 and 0.
-        log_ratio = across_arms(covariation - variation / 2) / noise.pooled_variance
+        log_ratio = across_arms(covariation - sensitivity * variation / 2) / noise.pooled_variance
         follows = (1 + np.tanh(log_ratio / 2)) / 2
         padded_count = noise.observations + Tuned.flat_prior_count
         level_variance = across_arms(variation) / (padded_count * noise.pooled_variance)
@@ -35,10 +36,12 @@ class Trend:
         """(R, 1): from 0 to 1, the weight of the IPW sums."""
         self.probability = 1 - calm * (1 - follows)
         """(R, 1): the probability that there is a trend."""
+        self.sensitivity = calm * sensitivity + self.volatility
+        """(R, K): what a level of 1 adds to each arm."""
 
         # Levels count from their average. Otherwise their zero would drift with the estimates.
         self._origin = origin = across_arms(level) / noise.observations
-        effect = (sums.level - sums.count * origin) * self.probability
+        effect = (sums.level - sums.count * origin) * (self.probability * self.sensitivity)
         ipw_total = sums.ipw_total + sums.ipw_count * origin
         self.count = calm * sums.count + self.volatility * sums.ipw_count
         self.total = calm * (sums.total - effect) + self.volatility * ipw_total
@@ -70,7 +73,7 @@ class Trend:
         means = means + (1 - self.probability) * (self.lifetime_mean - means)
         recent = np.exp((sums.edges[:-1] + sums.edges[1:]) / (-2 * Grids.level_spans[:, None]))
         recent[:, -1] = 0  # Imported history is never recent, however young the experiment.
-        weight = recent @ sums.count.sum(axis=2) + 1e-100
+        weight = recent @ np.vecdot(sums.count, self.sensitivity) + 1e-100
         levels = recent @ (sums.total.sum(axis=2) - np.vecdot(sums.count, means)) / weight
         errors = (recent**2 @ np.vecdot(sums.count, noise.variance) + 1e-100) / weight**2
         # From the longest span to the shortest, each corrects the level as far as it is precise.
