@@ -1,5 +1,6 @@
 """A decision's outcome, and the rule for what one feedback event does to it."""
 
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from service.domain.decisions import FeedbackRequest
@@ -44,6 +45,7 @@ class RewardRules(NamedTuple):
     """The policy's name, if it takes only the two ends of the range."""
 
 
+@lru_cache(maxsize=256)  # Most events are one of a few, such as a first click.
 def apply_event(
     before: Outcome, reward: float | None, rules: RewardRules, late: bool, seen: bool | None
 ) -> tuple[Status, Outcome]:
@@ -76,8 +78,6 @@ def apply_event(
 def accepted(rules: RewardRules, value: float, field: str = "reward") -> float:
     """One event's value, clipped if the rules allow that. Raises if it cannot count."""
     low, high = rules.low, rules.high
-    if low <= value <= high and not rules.binary_for:
-        return value
     # Under `sum`, an event may take back an earlier one, as a refund does.
     least = min(low, low - high, -high) if rules.aggregate == "sum" else low
     if not least <= value <= high:

@@ -148,7 +148,8 @@ class CommitQueue:
                 result.set_result(failure)
 
     async def _serve(self, batch: Batch) -> None:
-        node = await self.copy.store.primary_of(self.copy.keys)
+        if (node := self.copy.node).demoted:
+            node = await self.copy.store.primary_of(self.copy.keys)
         if node.decisions_blocked_by:
             error = Unwritable(node.decisions_blocked_by.beginning)
             await self._repeat_or_fall_back(batch, error)

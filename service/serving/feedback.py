@@ -135,8 +135,9 @@ def _record(
                 f"reward: {experiment.policy.name} needs full feedback; "
                 "send `rewards` for every arm."
             )
-        sent, reward = reward, accepted(rules, reward)
-        clipped = reward != sent
+        if rules.binary_for or not rules.low <= reward <= rules.high:
+            sent, reward = reward, accepted(rules, reward)
+            clipped = reward != sent
 
     event = seen = None
     if rules.aggregate != "first" and reward is not None and (name := request.get("event_id")):

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ EMPTY_CELL = bytes(_CELL.size)
 EMPTY_PAGE = EMPTY_CELL * PAGE_CELLS
 
 
+@lru_cache(maxsize=256)
 def pack_cell(outcome: Outcome) -> bytes:
     total, shown, final, unnamed, clipped_to, void, repeated = outcome
     if total is None:

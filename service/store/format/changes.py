@@ -45,7 +45,9 @@ class ChangeDetails(NamedTuple):
 
 def pack_change(chunk: Chunk, number: int, heard: int, old_cell: bytes, new_cell: bytes) -> bytes:
     """`heard` is when the feedback arrived."""
-    return chunk.head + chunk.record(number) + _NUMBER_AND_TIME(number, heard) + old_cell + new_cell
+    start = (number - chunk.first) * RECORD_BYTES
+    record = chunk.records[start : start + RECORD_BYTES]
+    return b"".join((chunk.head, record, _NUMBER_AND_TIME(number, heard), old_cell, new_cell))
 
 
 def old_cells(changes: bytes) -> Iterator[tuple[int, bytes]]:

@@ -91,16 +91,13 @@ class Chunk:
         """Each decision's arm id, probability, least probability of any arm, and position."""
         return _DRAW.iter_unpack(self.records)
 
-    def record(self, number: int) -> bytes:
-        start = (number - self.first) * RECORD_BYTES
-        return self.records[start : start + RECORD_BYTES]
-
     def arm(self, number: int) -> int:
         """Its id."""
         return int(_ARM.unpack_from(self.records, (number - self.first) * RECORD_BYTES)[0])
 
     def probability(self, number: int) -> float:
-        return float(_PROBABILITY.unpack_from(self.record(number))[0])
+        start = (number - self.first) * RECORD_BYTES
+        return float(_PROBABILITY.unpack_from(self.records, start)[0])
 
     def forced(self, number: int) -> bool:
         return self.records[(number - self.first + 1) * RECORD_BYTES - 2] & FORCED > 0
