@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from loadtest.calibration import catalogue
 from loadtest.calibration.cases import COVERAGE, POWER, TIES, Worlds
 from loadtest.calibration.measures import Traces, coverage, first_winners, record, share_sure
 from policies.core.registry import POLICIES
@@ -93,6 +94,24 @@ def power(**options: Any) -> None:
         soon = f"{median(right):,.0f}" if right else ""
         wrong = len(named) - len(right)
         _row(name, policy, f"{len(right) / runs:.1%}", f"{wrong / runs:.1%}", soon)
+
+
+@main.command("catalogue")
+@click.option("--world", default="", help="Only worlds whose name has this text.")
+@click.option("--runs", type=click.IntRange(1), default=1000, show_default=True)
+@click.option("--seed", type=click.IntRange(0), default=0)
+def catalogue_command(world: str, runs: int, seed: int) -> None:
+    """A catalogue's lift. Each cell: coverage; mean truth, mean estimate and median width."""
+    _row("traffic", "no holdout", "10% holdout", "the same, if decisions were independent")
+    _row(*["---"] * 4)
+    for name, case in catalogue.CASES.items():
+        if world in name:
+            cells = (
+                catalogue.coverage(case, holdout, runs, seed, by_unit)
+                for holdout, by_unit in ((0.0, True), (0.1, True), (0.1, False))
+            )
+            shown = "{0.covered:.1%}; {0.truth:+.0%} / {0.estimate:+.0%} / {0.width:.0%}"
+            _row(name, *map(shown.format, cells))
 
 
 if __name__ == "__main__":

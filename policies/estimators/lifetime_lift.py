@@ -14,7 +14,7 @@ from policies.estimators.periods import UNAVAILABLE
 FORGOTTEN = -1
 """The `Lift.against` of a past control whose column is no longer known."""
 _METHODS: tuple[Method, ...] = get_args(Method)
-"""From the fewest assumptions to the most."""
+"""A sum of lifts takes the last of its methods. Their places are stored, so add new ones last."""
 
 
 def lifts_by_baseline(

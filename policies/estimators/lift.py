@@ -12,7 +12,7 @@ from policies.estimators.model.arm_model import ArmModel
 from policies.estimators.model.regimes import LevelFit
 from policies.estimators.period_data import HOLDOUT, POLICY, PeriodData
 
-Method = Literal["exact", "holdout", "model", "bounds"]
+Method = Literal["exact", "holdout", "model", "bounds", "weighted"]
 
 _BIAS = 1.0
 """The most by which an arm's mean is too low, in standard errors. See `share_variation`."""
