@@ -1,0 +1,137 @@
+"""From beliefs about curves to the probabilities of arms, their regret, and recommendations."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from policies.core.problem import Floats, Ints
+from policies.core.shares import normalized
+from policies.items.demand import constants
+from policies.items.demand.curve import ELASTICITY, basis, relative_demand
+from policies.items.demand.evidence import NOTE, UPPER
+from policies.items.table import Rows
+from policies.items.visits import Recommendations, Visits
+
+_FREQUENT = 0.2
+"""Units a visit. Below this, a guess of them would take little noise out of the evidence."""
+_LIKELY = 0.5
+"""A price is recommended if its gain is this many standard deviations, which is 69% sure."""
+_INTERVAL = np.array([-1.96, 1.96])
+_TINY = 1e-300
+
+
+class Beliefs(NamedTuple):
+    """About the items of n visits. Each array is (n,) unless it says otherwise."""
+
+    curve: Floats
+    """(n, 3), for the average visitor."""
+    context: Floats
+    """What this visitor adds to the elasticity."""
+    shared: Floats
+    """(n, 3, 3): the covariance of the curve that is due to the shop, groups and context."""
+    own: Floats
+    """(n, 3, 3): the rest of it."""
+    learned: Floats
+    """How far the item follows its own data, from 0 to 1."""
+    list_units: Floats
+    exposure: Floats
+    weight: Floats
+    """Of this visit's evidence. It is low while a poor guess of the units makes it noisy."""
+    implied: Floats
+
+
+class Forecast:
+    """What each of K arms is expected to sell on n visits, and how often to serve it."""
+
+    def __init__(self, visits: Visits, beliefs: Beliefs) -> None:
+        self._visits, self._beliefs = visits, beliefs
+        self._row = np.arange(len(visits.rows))
+        self._terms = terms = basis(visits.log_ratios)
+        log_demand = np.matvec(terms, beliefs.curve)
+        self.relative = relative_demand(
+            log_demand + terms[..., ELASTICITY] * beliefs.context[:, None]
+        )
+        """(n, K): the expected demand at each arm's price, over that at list price."""
+        self.list_units = beliefs.list_units
+        """(n,): the expected units a visit at list price."""
+        self._profit = visits.margins * self.relative
+        """For each unit that the list price would sell."""
+        self._covariance = beliefs.shared + beliefs.own
+        self.shares = self._shares()
+        """(n, K): the probability of each arm."""
+
+    def notes(self, shares: Floats, arm: Ints) -> Rows:
+        """What to keep with decisions whose (n,) arms were drawn with these (n, K) `shares`."""
+        beliefs, buyers = self._beliefs, normalized(shares * self.relative)
+        contrasts = self._terms - buyers[:, None, :] @ self._terms
+        relative = self.relative[self._row, arm]
+        guessed = (self.list_units > _FREQUENT) & (beliefs.exposure > 0)
+        notes = np.empty(len(arm), NOTE)
+        notes["contrast"] = contrasts[self._row, arm]
+        notes["covariance"] = ((contrasts.mT * buyers[:, None, :]) @ contrasts)[:, *UPPER]
+        notes["curve"], notes["context"] = beliefs.curve, beliefs.context
+        notes["relative"], notes["expected"] = relative, guessed * self.list_units * relative
+        notes["weight"], notes["implied"] = beliefs.weight, beliefs.implied
+        return notes
+
+    def regret(self, arm: Ints) -> Floats:
+        """(n, 3): the money lost against the item's best price: an estimate, and bounds for sums.
+
+        Each arm's lead over the one served is moved by some standard deviations of its own.
+        """
+        lead = self._profit - self._profit[self._row, arm, None]
+        doubt = self._doubt(arm, self._covariance)
+        leads = lead + constants.REGRET_DOUBTS[:, None, None] * doubt
+        largest = leads.max(axis=2, where=self._visits.eligible, initial=0.0)
+        regret: Floats = (largest * self.list_units).T
+        return regret
+
+    def recommendations(self) -> Recommendations:
+        visits, row = self._visits, self._row
+        spread = _spread(self._terms, self._covariance)
+        gain = self._profit - visits.list_margin[:, None]
+        cautious = (
+            visits.margins * self.relative * np.exp(-_LIKELY * spread * np.sign(self._profit))
+        )
+        likely = visits.eligible & (cautious > visits.list_margin[:, None])
+        likely &= visits.log_ratios != 0
+        arm = np.where(likely, gain, -np.inf).argmax(axis=1)
+        units = self.list_units * likely[row, arm]
+        ends = self._profit[row, arm, None] * relative_demand(spread[row, arm, None] * _INTERVAL)
+        interval = (np.sort(ends) - visits.list_margin[:, None]) * units[:, None]
+        return Recommendations(
+            np.where(likely[row, arm], arm, -1), gain[row, arm] * units + 0.0, interval + 0.0
+        )
+
+    def _shares(self) -> Floats:
+        """Serve a leading arm, and the others as far as they may still prove better than it."""
+        visits, beliefs = self._visits, self._beliefs
+        # Doubt about an item that sells too little to resolve it is no reason to explore.
+        resolvable = np.minimum(constants.OWN_FLOOR + constants.OWN_DOUBT * beliefs.learned, 1)
+        covariance = beliefs.shared + resolvable[:, None, None] * beliefs.own
+        risk = np.abs(self._profit) * _spread(self._terms, beliefs.shared)
+        value = np.where(visits.eligible, self._profit - constants.CAUTION * risk, -np.inf)
+        leader = value.argmax(axis=1)
+        behind = value[self._row, leader, None] - value
+        doubts = np.minimum(behind, 1e150) / (
+            constants.EXPLORATION * self._doubt(leader, covariance) + 1e-100
+        )
+        distance = visits.log_ratios - visits.log_ratios[self._row, leader, None]
+        weights = (
+            np.exp(-(np.minimum(doubts, 50) ** constants.POWER) - (distance / constants.REACH) ** 2)
+            * visits.eligible
+        )
+        return normalized(weights)
+
+    def _doubt(self, arm: Ints, covariance: Floats) -> Floats:
+        """(n, K): the standard deviation of each arm's lead in profit over the given one."""
+        size = np.abs(self._profit)
+        apart = self._terms - self._terms[self._row, arm, None]
+        doubt: Floats = _spread(apart, covariance) * (size + size[self._row, arm, None]) / 2
+        return doubt
+
+
+def _spread(terms: Floats, covariance: Floats) -> Floats:
+    """(n, K): the standard deviation of the log demand that (n, K, 3) terms stand for."""
+    spread: Floats = np.sqrt(np.abs(np.vecdot(terms @ covariance, terms)))
+    return spread

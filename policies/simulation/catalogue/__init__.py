@@ -1,0 +1,1 @@
+"""Simulated shops, and the pricing of their catalogues."""
