@@ -26,12 +26,13 @@ def evidence_of(past: PastSales) -> tuple[Rows, Floats]:
     """
     items, item = np.unique(past.rows, return_inverse=True)
     terms, pooled = basis(past.log_ratio), USUAL
+    precision: Floats = np.eye(3) / USUAL_SPREAD**2
     for _ in range(_STEPS):
         found = summed(item, _at(past, item, terms, pooled)[1], len(items))
         score, information = (each.sum(axis=0) for each in evidence.own_message(found))
-        pooled = _step(pooled, score, information, USUAL, np.diag(1 / np.square(USUAL_SPREAD)))
+        pooled = _step(pooled, score, information, USUAL, precision)
     curves = np.tile(pooled, (len(items), 1))
-    precision = np.linalg.inv(WORKING_VARIANCE * ITEM_SHAPE)
+    precision = np.linalg.inv(WORKING_VARIANCE * ITEM_SHAPE).astype(float)
     for _ in range(_STEPS):
         found = summed(item, _at(past, item, terms, curves[item])[1], len(items))
         curves = _step(curves, *evidence.own_message(found), pooled, precision)

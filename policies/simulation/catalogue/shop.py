@@ -12,7 +12,7 @@ Shape = Callable[[Floats, Floats], Floats]
 
 
 def constant(elasticity: Floats, ratio: Floats) -> Floats:
-    return np.exp(-elasticity * np.log(ratio))
+    return ratio**-elasticity
 
 
 def linear(elasticity: Floats, ratio: Floats) -> Floats:
@@ -21,7 +21,8 @@ def linear(elasticity: Floats, ratio: Floats) -> Floats:
 
 def logistic(elasticity: Floats, ratio: Floats) -> Floats:
     """Half of those who would take the product for nothing buy it at list price."""
-    return 2 / (1 + np.exp(2 * elasticity * (ratio - 1)))
+    relative: Floats = 2 / (1 + np.exp(2 * elasticity * (ratio - 1)))
+    return relative
 
 
 def kinked(above: float, below: float) -> Shape:
