@@ -85,6 +85,21 @@ def draw_slates(
     return Draws(*map(np.hstack, zip(*(vars(each).values() for each in columns), strict=True)))
 
 
+def draw_for_units(
+    shares: Floats, eligible: Bools, held_out: Bools, rng: np.random.Generator, mixing: Mixing
+) -> tuple[Draws, Floats]:
+    """Draw once from each row of (n, K) shares, when its unit says whether it is held out.
+
+    Also returns every arm's probability, over all units.
+    """
+    strategy, query = Strategy(lambda _: shares), Query(eligible)
+    own, points = _explored(strategy, query, mixing), rng.random((len(shares), 1))
+    drawn = _pick(strategy, query, own, points, held_out[:, None], mixing, mixing.holdout)
+    if mixing.holdout:
+        own = (1 - mixing.holdout) * own + mixing.holdout * _held_shares(eligible, mixing)
+    return drawn, own
+
+
 _TINY = 1e-300
 _BLOCK = 48
 

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from policies.core.problem import Bools, Floats, Ints
 from policies.estimators.dropped_arms import columns_after
 from policies.estimators.lifetime_lift import lifts_by_baseline, lifts_from_rows, lifts_to_rows
+from policies.estimators.lift import Lift
 from policies.estimators.means import LearnedMeans
 from policies.estimators.period_data import GROUPS, POLICY, PeriodData
 from policies.estimators.periods import Stage, Stages, most_stages, period_starts
-from policies.estimators.report import Report
+from policies.estimators.report import REGRET_SUMS, ItemReport, Report
 from policies.estimators.settings import ReportSettings
 from policies.learning.events import Changes
 
@@ -115,6 +116,11 @@ class PeriodSums:
             self._add_to(self._by_group, group, {"rarity": rarity})
             self._note_served(changes, period, counted)
 
+    def add_regret(self, changes: Changes, regret: Floats) -> None:
+        """Add (n, 3) estimates of regret with their bounds, after `add` saw the rows."""
+        sums = dict(zip(REGRET_SUMS, regret.T, strict=True))
+        self._add_to(self._by_group, self._period_of(changes) * GROUPS, sums)
+
     def add_full(self, changes: Changes, rewards: Floats) -> None:
         """Add (n, K) full feedback in money, NaN where not eligible, after `add` saw the rows."""
         if not len(changes.number):
@@ -153,10 +159,16 @@ class PeriodSums:
         self._recut()
 
     def report(
-        self, settings: ReportSettings, maturity: Maturity, learned: LearnedMeans | None = None
+        self,
+        settings: ReportSettings,
+        maturity: Maturity,
+        learned: LearnedMeans | None = None,
+        item_lifts: list[Lift] | None = None,
     ) -> Report:
         """The figures as of now. Later changes to the sums do not affect the report."""
         data, recent = self._data(settings, maturity), np.maximum(self._recent, 0)
+        if item_lifts is not None:
+            return ItemReport(data, self._last[self._used], recent, item_lifts, learned)
         final = lifts_from_rows(self._final)
         return Report(data, self._last[self._used], recent, final, learned)
 

@@ -24,6 +24,7 @@ from policies.estimators.regret import estimated_regret, exact_regret
 from policies.estimators.winner import contenders, probability_best, winner
 
 _DIGITS = 9
+REGRET_SUMS = "regret", "least_regret", "most_regret"
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,25 @@ class Report:
         offset, slope = self._data.value_scale(self._data.margins_now)
         most = np.ptp([offset, offset + slope]) * self._data.traffic.cumsum()
         return np.array([0 * most, 0 * most, most])
+
+
+class ItemReport(Report):
+    """A catalogue's figures. Each arm gets other items, so arms are not compared with each other.
+
+    Its lifts are worked out apart, and its regret is what the model expected at each decision.
+    """
+
+    @cached_property
+    def lifts(self) -> list[Lift]:
+        return self._final
+
+    @cached_property
+    def _model(self) -> None:
+        return None
+
+    @cached_property
+    def _regrets(self) -> Floats:
+        return np.array([self._data.group_sums(name).sum(axis=1).cumsum() for name in REGRET_SUMS])
 
 
 def total_lift(reports: Iterable[Report]) -> Lift | None:

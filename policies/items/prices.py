@@ -1,11 +1,13 @@
 """The price that each arm stands for, given an item's list price, cost and bounds."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from policies.core.problem import Bools, Floats
+from policies.core.problem import Bools, Floats, Ints
 
 _DIGITS, _SLACK = 9, 1e-7
 """Binary fractions miss most decimal prices by a little, which must not cost a whole step."""
@@ -32,6 +34,7 @@ class PriceSteps:
     multipliers: Floats
     step: float = 0.01
     ending: float = 0.0
+    control: int | None = None
 
     def prices(self, terms: ItemTerms) -> Floats:
         """(n, K). A price that is out of bounds moves towards the list price, at most to there."""
@@ -42,16 +45,31 @@ class PriceSteps:
         nearest = np.floor((listed * self.multipliers - self.ending) / self.step + 0.5 + _SLACK)
         steps = np.where(self.multipliers < 1, np.maximum(nearest, first), np.fmin(nearest, last))
         prices = (steps * self.step + self.ending).round(_DIGITS)
-        allowed = (steps >= first) & ~(steps > last) & (listed > 0)
+        allowed = (prices >= lowest) & ~(prices > highest) & (listed > 0)
         return np.where(allowed & ((prices - listed) * (self.multipliers - 1) > 0), prices, listed)
 
     def distinct(self, prices: Floats, eligible: Bools) -> Bools:
-        """(n, K): of the eligible arms that come to one price, only the one nearest to 1 stays."""
-        order = np.abs(self.multipliers - 1).argsort(kind="stable").argsort()
-        nearer = (order < order[:, None]) & eligible[:, None, :]
-        repeated = (nearer & (prices[:, :, None] == prices[:, None, :])).any(axis=2)
-        distinct: Bools = eligible & ~repeated
+        """(n, K): of eligible arms with one price, only the control or the nearest to 1 stays."""
+        same = (prices[:, :, None] == prices[:, None, :]) & self._yields_to
+        distinct: Bools = eligible & ~(same & eligible[:, None, :]).any(axis=2)
         return distinct
+
+    @cached_property
+    def preference(self) -> Ints:
+        """The arms in order: the control, and then from the nearest to the list price."""
+        others = np.arange(len(self.multipliers)) != self.control
+        return np.lexsort((np.abs(self.multipliers - 1), others))
+
+    @cached_property
+    def _yields_to(self) -> Bools:
+        rank = self.preference.argsort()
+        return rank < rank[:, None]
+
+
+def is_allowed(price: float, listed: float, cost: float, lowest: float, highest: float) -> bool:
+    """Whether an item with these `ItemTerms` may be offered at that price."""
+    lowest = cost if math.isnan(lowest) else lowest
+    return price == listed or not (price < lowest or price > highest)
 
 
 def log_ratios(prices: Floats, list_prices: Floats) -> Floats:

@@ -49,7 +49,7 @@ class ItemTable:
         self.row_of: dict[str, int] = {}
         # These are scanned whole, which is far quicker if they are apart from the rows.
         self.changed: Ints = np.zeros(_FIRST_ROOM, np.int64)
-        """For each row, a stamp of its last change: positive, or 0 if the row is free."""
+        """For each row, a stamp of its last change, or 0 if the row is free."""
         self.hashes = np.zeros(_FIRST_ROOM, np.uint16)
         """Of each row's id. It is the same in every table, unlike the row's number."""
         self.stamp = 1
@@ -66,6 +66,11 @@ class ItemTable:
         """The rows that hold an item."""
         return np.flatnonzero(self.changed[: len(self.ids)])
 
+    @property
+    def raw_rows(self) -> Rows:
+        """The rows without their fields, which is many times quicker to copy from and to."""
+        return self.rows.view(f"V{self.rows.itemsize}")
+
     def find(self, ids: Sequence[str]) -> Ints:
         find = self.row_of.get
         return np.array([find(id_, UNKNOWN) for id_ in ids], dtype=np.int64)
@@ -77,7 +82,7 @@ class ItemTable:
             rows = self._free_rows(len(new))
             for id_, row in zip(new, rows, strict=True):
                 self.ids[row], row_of[id_] = id_, row
-            self.rows[rows] = self.rows[UNKNOWN]
+            self.raw_rows[rows] = self.raw_rows[UNKNOWN]
             self.hashes[rows] = [crc32(id_.encode()) % HASHES for id_ in new]
             if self.new_ids is not None:
                 self.new_ids += new

@@ -87,6 +87,15 @@ class Events(Changes):
         """+1 where a decision starts to count as unanswered, and -1 where it stops."""
         return self.counted - self.first_answer
 
+    def counted_rewards(self) -> tuple[Floats, Floats]:
+        """What each decision counts as before and after its event. NaN where it does not count."""
+        before = np.where(np.isnan(self.before), self.default, self.before)
+        after = np.where(np.isnan(self.after), self.default, self.after)
+        # An event that leaves a decision unanswered, and no more or less counted, changes nothing.
+        idle = (self.counted == 0) & np.isnan(self.after)
+        before[(self.counted > 0) | idle], after[(self.counted < 0) | idle] = np.nan, np.nan
+        return before, after
+
     def updates(self, layer: Ints, first_new: int) -> tuple[Ints, Ints, Floats, Floats]:
         """The rewards to add or subtract: for each, its event's row, a layer, a weight and a value.
 

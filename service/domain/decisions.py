@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from service.domain import limits
 from service.domain.errors import ProblemDetails
+from service.domain.items import Item
 from service.domain.parsing import Flag, Model, Name, Number
 from service.domain.times import parse_moment
 
@@ -28,6 +29,8 @@ class ChooseRequest(TypedDict, total=False):
     experiment: Required[Name]
     unit: Name | None
     """The user or session. Required when the experiment is sticky."""
+    item: Item | None
+    """The product to price. Required in a catalogue."""
     context: dict[str, Any] | None
     """Values of declared features. A missing or null one is neutral."""
     eligible: Annotated[list[Name], Field(max_length=limits.ARMS, fail_fast=True)] | None
@@ -85,6 +88,8 @@ class FeedbackRequest(TypedDict, total=False):
     """When it happened, with its zone: 2027-01-31T14:30:00Z. The window is judged by this."""
     experiment: Name | None
     unit: Name | None
+    item: Name | None
+    """With `unit`, in a catalogue: the product's id."""
     arm: Name | None
     """With `unit`, the slot of a slate."""
 

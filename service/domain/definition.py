@@ -15,14 +15,21 @@ from pydantic import (
 )
 from pydantic_core import to_json
 
+from policies.auto import Auto
 from policies.core.base import Policy
 from policies.core.durations import Seconds
 from policies.core.registry import policy_named
 from service.domain import limits
+from service.domain.items import Multiplier, Rounding
 from service.domain.parsing import Amount, Flag, Model, Name, Number, suggestion, validate_field
 
 _DAY = 86_400.0
 _NARROWEST_RANGE = 1e-12
+
+
+def _only_if_given() -> Any:
+    """A field of catalogues, which other definitions do not show."""
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Prior(Model):
@@ -47,6 +54,8 @@ class ArmChange(Model):
     """Any JSON, returned with the decision."""
     price: Annotated[Amount, Field(ge=0)] | None = None
     unit_cost: Amount | None = None
+    multiplier: Multiplier | None = _only_if_given()
+    """In a catalogue, in place of `price`: what each item's list price is multiplied by."""
     features: Annotated[dict[Name, Number], Field(max_length=limits.ARM_FEATURES)] | None = None
     """Numbers that describe the arm, for policies that use context."""
     prior: Prior | None = None
@@ -150,6 +159,9 @@ def _feature(given: object) -> object:
     return given
 
 
+Features = dict[Name, Annotated[Feature, BeforeValidator(_feature)]]
+
+
 class Definition(Model):
     """An experiment as its owner defines it. Once validated, every default is filled in."""
 
@@ -162,12 +174,17 @@ class Definition(Model):
         PlainSerializer(_policy_json),
     ] = Field(default_factory=lambda: _policy("auto"))
     """A name, or an object with `name` and parameters. See GET /policies."""
-    context: dict[Name, Annotated[Feature, BeforeValidator(_feature)]] = Field(default_factory=dict)
+    context: Features = Field(default_factory=dict)
     """The features that /choose may send."""
+    items: Annotated[Features, Field(max_length=limits.ITEM_FEATURES)] | None = _only_if_given()
+    """Makes this a catalogue, and declares its items' features. It may be empty."""
+    rounding: Rounding | None = _only_if_given()
+    """In a catalogue, how prices are rounded: to cents, unless this says otherwise."""
     reward: Reward = Field(default_factory=Reward)
     sticky: Seconds = 0.0
     """How long a unit keeps its decision: 24h with prices, else 0."""
     control: Name | None = None
+    """In a catalogue, the arm whose multiplier is 1 unless this names another."""
     holdout: Annotated[Number, Field(ge=0, le=1)] = 0.0
     """The share of traffic that gets the control, or an even split without one."""
     explore: Annotated[Number, Field(ge=0, le=1)] = 0.0
@@ -181,10 +198,16 @@ class Definition(Model):
 
     @property
     def priced(self) -> bool:
-        return self.arms[0].price is not None
+        return self.arms[0].price is not None or self.items is not None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.items is not None:
+            self._check_catalogue()
+        elif self.rounding or any(arm.multiplier for arm in self.arms):
+            raise ValueError(
+                'items: is missing. Multipliers and rounding are for a catalogue; add "items": {}'
+            )
         self._check_arms()
         if "sticky" not in self.model_fields_set and self.priced:
             self.sticky = _DAY
@@ -205,6 +228,30 @@ class Definition(Model):
             )
         return self
 
+    def _check_catalogue(self) -> None:
+        if len(self.arms) > limits.PRICE_STEPS:
+            raise ValueError(f"arms: a catalogue may have {limits.PRICE_STEPS}")
+        named: dict[float, str] = {}
+        for index, arm in enumerate(self.arms):
+            for field in ("price", "unit_cost", "features", "prior"):
+                if getattr(arm, field) is not None:
+                    raise ValueError(f"arms[{index}].{field}: a catalogue's arms have none")
+            if arm.multiplier is None:
+                raise ValueError(f"arms[{index}].multiplier: each arm of a catalogue needs one")
+            if named.setdefault(arm.multiplier, arm.name) != arm.name:
+                raise ValueError(f"arms[{index}].multiplier: {named[arm.multiplier]!r} has it too")
+        if 1 not in named:
+            raise ValueError("arms: a catalogue needs one for the list price, with multiplier 1")
+        if self.policy != Auto():
+            raise ValueError(
+                "policy: only auto, with no half_life, prices a catalogue; "
+                'for an even split, set "explore": 1'
+            )
+        if self.reward.min != 0:
+            raise ValueError("reward.min: in a catalogue the reward is a quantity sold; use 0")
+        self.control = self.control or named[1]
+        self.rounding = self.rounding or Rounding()
+
     def _check_arms(self) -> None:
         names = [arm.name for arm in self.arms]
         name, count = Counter(names).most_common(1)[0]
@@ -215,7 +262,7 @@ class Definition(Model):
                 f"control: {self.control!r} is not one of the arms{suggestion(self.control, names)}"
             )
         for index, arm in enumerate(self.arms):
-            if (arm.price is not None) != self.priced:
+            if (arm.price is None) != (self.arms[0].price is None):
                 raise ValueError(f"arms[{index}].price: all arms have a price, or none has")
             if arm.unit_cost is not None and arm.price is None:
                 raise ValueError(f"arms[{index}].unit_cost: needs a price")

@@ -57,6 +57,10 @@ class UnknownArm(ServiceError, status=404, code="unknown_arm"):
     """The experiment has no arm of this name."""
 
 
+class UnknownItem(ServiceError, status=404, code="unknown_item"):
+    """The experiment has not seen this item, or has forgotten it."""
+
+
 class UnknownDecision(ServiceError, status=404, code="unknown_decision"):
     """The feedback names no decision that the service knows."""
 

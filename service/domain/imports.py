@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from service.domain import limits
+from service.domain.items import Item, Price
 from service.domain.parsing import Amount, Model, Name, Number
 
 
@@ -19,7 +20,12 @@ def _slot(given: object) -> object:
 class ImportRow(Model):
     """The totals of some past decisions of one arm, or a single decision."""
 
-    arm: Name
+    arm: Name | None = None
+    """Required, except in a catalogue."""
+    item: Item | None = None
+    """Required in a catalogue. Its `price` is the list price of that time."""
+    price: Price | None = None
+    """In a catalogue, in place of `arm`: the price charged. With neither, it is the list price."""
     count: Annotated[Amount, Field(ge=0)] = 1.0
     reward_sum: Number
     reward_squares: Annotated[Number, Field(ge=0)] | None = None

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from policies.core.problem import Resolution
 from service.domain import limits
-from service.domain.definition import Arm, Definition
+from service.domain.definition import Arm, Definition, Features
 from service.domain.errors import ResetRequired
 
 _FEWEST_REMEMBERED = 1_000
@@ -127,14 +127,18 @@ def _check_keeps_meaning(old: Definition, arms: dict[str, Arm], new: Definition)
     changes = []
     if old.reward.goal != new.reward.goal:
         changes.append("reward.goal")
-    if _features(old) != _features(new):
+    if _kinds(old.context) != _kinds(new.context):
         changes.append("context")
-    if old.priced != new.priced:
+    if _kinds(old.items) != _kinds(new.items):
+        changes.append("items")
+    elif old.priced != new.priced:
         changes.append("whether arms have prices")
     else:
-        repriced = (a.name for a in new.arms if a.name in arms and arms[a.name].price != a.price)
+        field = "price" if new.items is None else "multiplier"
+        kept = (arm for arm in new.arms if arm.name in arms)
+        repriced = (a.name for a in kept if getattr(arms[a.name], field) != getattr(a, field))
         if (name := next(repriced, None)) is not None:
-            changes.append(f"the price of arm {name!r} (a new price can be a new arm)")
+            changes.append(f"the {field} of arm {name!r} (a new {field} can be a new arm)")
     if changes:
         raise ResetRequired(
             f"What was learned cannot be kept when this changes: {', '.join(changes)}. "
@@ -142,8 +146,7 @@ def _check_keeps_meaning(old: Definition, arms: dict[str, Arm], new: Definition)
         )
 
 
-def _features(definition: Definition) -> dict[str, object]:
-    return {
-        name: set(kind) if isinstance(kind, list) else kind
-        for name, kind in definition.context.items()
-    }
+def _kinds(features: Features | None) -> dict[str, object] | None:
+    if features is None:
+        return None
+    return {name: set(kind) if isinstance(kind, list) else kind for name, kind in features.items()}

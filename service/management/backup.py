@@ -9,6 +9,7 @@ from service.state.local_copy import LocalCopy
 from service.state.state import State
 from service.store.backups import Interrupted, LogCopier, hold_journal, put_back
 from service.store.format import archive
+from service.store.format.item_parts import whole_table
 from service.store.format.keys import key_of
 from service.store.messages import Lookups, Position
 from service.store.store import Store
@@ -28,9 +29,16 @@ async def save(
             await copy.read(Lookups())
             if (state := copy.state) is None:
                 return None
-            write(archive.EXPERIMENT, (name, copy.signer.secret, state.snapshot()))
+            state.fold()
+            last, parts = (
+                whole_table(state.pricing.catalogue.table) if state.pricing else (None, ())
+            )
+            write(archive.EXPERIMENT, (name, copy.signer.secret, state.snapshot(last)))
             log = LogCopier(store, copy.keys, state.position, state.made)
-            return await log.copy(state.experiment.stored.next_id, write, progress)
+            decisions = await log.copy(state.experiment.stored.next_id, write, progress)
+            for part in parts:
+                write(archive.ITEMS, part)
+            return decisions
     raise ServiceError(
         f"{name!r} was reset, restored, backed up by another or failed over each of the "
         f"{_ATTEMPTS} times that it was read. Run the backup again."

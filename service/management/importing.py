@@ -8,13 +8,16 @@ import numpy as np
 from policies.core.totals import SQUARES, likely_squares
 from service.domain import limits
 from service.domain.errors import ImportIdReused, InvalidRequest, LimitExceeded
-from service.domain.imports import Import, ImportReceipt
+from service.domain.imports import Import, ImportReceipt, ImportRow
 from service.domain.parsing import suggestion
 from service.domain.reward_sums import possible_sum
 from service.management.definitions import ATTEMPTS, contended
 from service.serving.engine import Engine
+from service.serving.requests import misplaced_item
+from service.state.experiment import Experiment
 from service.state.state import State
 from service.store.format.indexes import import_events
+from service.store.format.items import StoredItem, past_item
 from service.store.format.journal import ImportedRows
 from service.store.messages import Lookups, Writes
 
@@ -46,24 +49,23 @@ async def import_history(engine: Engine, name: str, given: Import, dry_run: bool
 def _checked_rows(state: State, given: Import, events: Sequence[bytes]) -> ImportedRows:
     """Rows that count nothing are left out, and missing sums of squares are estimated."""
     experiment, rules = state.experiment, state.experiment.reward
-    arms, totals, contexts, positions = [], [], [], []
+    arms, items, totals, contexts, positions = [], [], [], [], []
     for index, row in enumerate(given.rows):
-        if row.arm not in experiment.row_of:
-            hint = suggestion(row.arm, experiment.listed)
-            raise InvalidRequest(f"rows[{index}].arm: there is no arm {row.arm!r}{hint}.")
+        try:
+            arm, item = _arm_and_item(experiment, row)
+            context = experiment.contexts.store(row.context, []) if row.context else None
+        except InvalidRequest as error:
+            raise InvalidRequest(f"rows[{index}].{error}") from None
         total = possible_sum(row.reward_sum, row.count, rules.min, rules.max, rules.clip)
         if total is None:
             raise InvalidRequest(
                 f"rows[{index}].reward_sum: with a count of {row.count:g}, rewards from "
                 f"{rules.min:g} to {rules.max:g} cannot add up to {row.reward_sum:g}."
             )
-        try:
-            context = experiment.contexts.store(row.context, []) if row.context else None
-        except InvalidRequest as error:
-            raise InvalidRequest(f"rows[{index}].{error}") from None
         if row.count > 1e-6:
             squares = total**2 if row.count == 1 else row.reward_squares
-            arms.append(experiment.row_of[row.arm])
+            arms.append(arm)
+            items += [item] if item else []
             totals.append((row.count, total, math.nan if squares is None else squares, row.count))
             positions.append(row.position - 1)
             contexts.append(context)
@@ -75,4 +77,31 @@ def _checked_rows(state: State, given: Import, events: Sequence[bytes]) -> Impor
     filled = np.where(np.isnan(given_squares), likely, given_squares)
     table[:, SQUARES] = np.clip(filled, sums**2 / counts, widest)
     slots = np.array(positions, dtype=np.int64)
-    return ImportedRows(experiment.ids[arms], table, slots, contexts, events)
+    return ImportedRows(experiment.ids[arms], table, slots, contexts, events, items)
+
+
+def _arm_and_item(experiment: Experiment, row: ImportRow) -> tuple[int, StoredItem | None]:
+    """A catalogue learns from the price, so its rows' arms mean nothing."""
+    pricing = experiment.pricing
+    if bool(row.item) != bool(pricing):
+        raise misplaced_item(experiment, '{"id": ..., "price": ...} with each row')
+    if row.price is not None and (row.arm or not pricing):
+        raise InvalidRequest("price: it takes the place of `arm`, and only in a catalogue.")
+    if row.arm is None and not pricing:
+        raise InvalidRequest("arm: Field required")
+    if row.arm is not None and row.arm not in experiment.row_of:
+        hint = suggestion(row.arm, experiment.listed)
+        raise InvalidRequest(f"arm: there is no arm {row.arm!r}{hint}.")
+    arm = experiment.row_of[row.arm] if row.arm else 0
+    if not (pricing and row.item):
+        return arm, None
+    item, listed = pricing.codec.check(row.item, []), row.item["price"]
+    price = listed if row.price is None else row.price
+    if row.arm:
+        price = pricing.price_of(item, experiment.arms[arm])
+    elif not listed / limits.PRICE_RATIO <= price <= listed * limits.PRICE_RATIO:
+        raise InvalidRequest(
+            f"price: {price:g} is not within a factor of {limits.PRICE_RATIO} of item.price, "
+            f"which is {listed:g}."
+        )
+    return arm, past_item(item, price)

@@ -15,6 +15,7 @@ from service.serving.requests import time_text
 from service.state.local_copy import LocalCopy
 from service.state.state import State
 from service.store.format.cells import Outcomes
+from service.store.format.items import id_in, terms_in
 from service.store.format.records import Chunk, unpack_ids
 from service.store.messages import LogPart
 
@@ -22,6 +23,7 @@ COLUMNS = (
     *("time", "decision_id", "unit", "arm", "probability", "reward", "context", "eligible"),
     *("position", "reason", "price", "unit_cost", "least_probability", "status"),
 )
+ITEM_COLUMNS = ("item", "list_price")
 Row = tuple[Any, ...]
 
 _CHUNKS_AT_ONCE = 64
@@ -38,6 +40,7 @@ class DecisionLog:
         self._store, self._keys, self._signer = copy.store, copy.keys, copy.signer
         self._experiment, self._epoch = state.experiment, state.position.epoch
         self._end, self._last_time, self._since, self._until = state.made, state.time, since, until
+        self.columns = COLUMNS + ITEM_COLUMNS * bool(state.pricing)
         self._first: LogPart | None = None
         self._names = state.experiment.stored.names_from(0)
 
@@ -112,7 +115,7 @@ class DecisionLog:
             outcomes.confirmed.tolist(),
             strict=True,
         ):
-            unit, context, eligible, price_and_cost = chunk.details(number)
+            unit, context, eligible, price_and_cost, item = chunk.details(number)
             status, reason = "answered", chunk.reason(number)
             if math.isnan(reward):
                 status = _unanswered_status(chunk, void or reason == "forced", confirmed, closed)
@@ -123,11 +126,13 @@ class DecisionLog:
                 eligible and [names[each] for each in unpack_ids(eligible).tolist()],
                 *(position + 1, reason, *(price_and_cost or (None, None))),
                 *(min(least, probability), status),
+                *((id_in(item), terms_in(item)[0]) if item else ()),
             )
 
 
 def json_lines(rows: Sequence[Row]) -> bytes:
-    return b"".join([to_json(dict(zip(COLUMNS, row, strict=True))) + b"\n" for row in rows])
+    columns = COLUMNS + ITEM_COLUMNS
+    return b"".join([to_json(dict(zip(columns, row, strict=False))) + b"\n" for row in rows])
 
 
 def csv_lines(rows: Sequence[Row]) -> bytes:

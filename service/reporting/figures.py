@@ -85,8 +85,14 @@ class Figures:
 
     @cached_property
     def report(self) -> Report:
-        state = self.state
-        return state.periods.report(state.report_settings, partial(state.maturity, self.now), self)
+        state, maturity = self.state, partial(self.state.maturity, self.now)
+        lifts = state.pricing.lift.lifts(self.experiment.row_of_id) if state.pricing else None
+        return state.periods.report(state.report_settings, maturity, self, lifts)
+
+    @property
+    def items(self) -> int | None:
+        """How many a catalogue knows."""
+        return len(self.state.pricing.catalogue.table) if self.state.pricing else None
 
     def observed(self) -> ArmMeans:
         """See `LearnedMeans`."""

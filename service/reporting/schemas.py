@@ -23,6 +23,7 @@ class ArmStats(TypedDict):
     share: float
     probability_best: float | None
     margin: NotRequired[float]
+    multiplier: NotRequired[float]
     status: Literal["active", "paused", "removed"]
 
 
@@ -90,6 +91,7 @@ class Stats(Counts):
     policy: str
     unconfirmed: int
     imported: int
+    items: NotRequired[int]
     arms: dict[str, ArmStats]
     regret: RegretStats
     lift: LiftStats | None
@@ -98,6 +100,27 @@ class Stats(Counts):
     ignored_context: dict[str, int]
     slot_effects: list[float | None] | None
     beliefs: dict[str, float | None]
+
+
+class ItemStats(TypedDict):
+    """One item of a catalogue, as last described, and the price to ship."""
+
+    id: str
+    decisions: int
+    price: float
+    unit_cost: float
+    recommended_price: float
+    recommended_arm: str | None
+    gain: float
+    interval: Interval
+
+
+class ItemPage(TypedDict):
+    """Some items, the cursor for those that follow, and how many the catalogue has in all."""
+
+    items: list[ItemStats]
+    next: str | None
+    total: int
 
 
 class ArmHistory(TypedDict):

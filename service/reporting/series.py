@@ -26,6 +26,7 @@ FAMILIES = {
     "manyarms_reward_mean": "The arm's mean reward, on the traffic that it got",
     "manyarms_experiment_decisions_total": "Decisions stored, over all arms",
     "manyarms_pending_decisions": "Decisions that still wait for feedback",
+    "manyarms_items": "Items that a catalogue knows",
     "manyarms_observations": "Decisions that have a reward or a default",
     "manyarms_experiment_feedback_total": "Feedback answered by all replicas",
     "manyarms_clipped_rewards_total": "Rewards that were clipped to the range",
@@ -55,8 +56,10 @@ def count_lines(figures: Figures) -> Lines:
     # A decision that is voided leaves the stats, but a counter must not fall.
     traffic = counts["decisions"] + tallies["voided"]
     delays = {50: delay["p50"], 90: delay["p90"], 99: delay["p99"]}
+    policy = figures.experiment.definition.policy
     samples: _Samples = {
-        "manyarms_experiment_info": [(_label("policy", figures.experiment.policy.name), 1)],
+        "manyarms_experiment_info": [(_label("policy", policy.name), 1)],
+        "manyarms_items": [("", figures.items)],
         "manyarms_experiment_decisions_total": [("", traffic)],
         "manyarms_pending_decisions": [("", counts["pending"])],
         "manyarms_observations": [("", counts["observations"])],

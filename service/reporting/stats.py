@@ -23,11 +23,13 @@ _ARMS_IN_HISTORY = 10
 def stats_of(figures: Figures, rows: list[int] | None = None) -> schemas.Stats:
     """With `rows`, only those arms are described."""
     experiment, report, tallies = figures.experiment, figures.report, figures.state.tallies
-    slots = tallies["longest_slate"]
-    return {
+    slots, counts = tallies["longest_slate"], figures.counts
+    stats: schemas.Stats = {
         "experiment": experiment.name,
-        "policy": experiment.policy.name,
-        **figures.counts,
+        "policy": experiment.definition.policy.name,
+        "decisions": counts["decisions"],
+        "observations": counts["observations"],
+        "pending": counts["pending"],
         "unconfirmed": tallies["unconfirmed"],
         "imported": tallies["imported"],
         "arms": _arms(figures, slice(None) if rows is None else rows),
@@ -43,6 +45,9 @@ def stats_of(figures: Figures, rows: list[int] | None = None) -> schemas.Stats:
         "slot_effects": figures.learned.exposure.known_effects(slots),
         "beliefs": _beliefs(figures),
     }
+    if figures.items is not None:
+        stats["items"] = figures.items
+    return stats
 
 
 def history_of(figures: Figures) -> schemas.History:
@@ -76,7 +81,7 @@ def history_of(figures: Figures) -> schemas.History:
 
 def summary_of(figures: Figures) -> schemas.Summary:
     experiment = figures.experiment
-    policy, arms = experiment.policy.name, len(experiment.listed)
+    policy, arms = experiment.definition.policy.name, len(experiment.listed)
     return {"name": experiment.name, "policy": policy, "arms": arms, **figures.counts}
 
 
@@ -123,6 +128,8 @@ def _arms(figures: Figures, wanted: list[int] | slice) -> dict[str, schemas.ArmS
     }
     if experiment.margins is not None:
         columns["margin"] = experiment.margins
+    if experiment.pricing:
+        columns["multiplier"] = np.array([arm.multiplier for arm in experiment.arms])
     names = np.array(list(experiment.row_of), dtype=object)[wanted].tolist()
     rows = zip(*(column[wanted].tolist() for column in columns.values()), strict=True)
     arms = {
@@ -179,6 +186,8 @@ def feedback_of(figures: Figures) -> schemas.FeedbackStats:
 
 
 def _beliefs(figures: Figures) -> dict[str, float | None]:
+    if figures.state.pricing:
+        return figures.state.pricing.catalogue.fit().beliefs()
     problem, (tables, _) = figures.experiment.problem, figures.learned.weighted_state(figures.now)
     return {
         name: problem.worst + value * (problem.best - problem.worst)

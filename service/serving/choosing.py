@@ -9,14 +9,16 @@ from service.domain.errors import RequestIdReused, ServiceError
 from service.domain.outcomes import UNANSWERED, VOID
 from service.serving.calls import ChooseItem
 from service.serving.draft import Draft
-from service.serving.drawing import Drawer, Slot, forced_slot
-from service.serving.requests import CheckedRequest, decision_reply, slot_reply
+from service.serving.drawing import Drawer, forced_slot
+from service.serving.pricing import forced_price, still_fits
+from service.serving.requests import CheckedRequest, Slot, decision_reply, slot_reply
 from service.serving.voiding import VOIDING_MS, mark_repeated
 from service.state.state import IGNORED_CONTEXT, State
 from service.store.format import indexes, records
 from service.store.format.contexts import approximate_bytes
 from service.store.format.ids import new_token
 from service.store.format.indexes import AnsweredRequest, body_digest, digest_of, latest_of
+from service.store.format.items import StoredItem, id_in
 from service.store.format.keys import Keys
 from service.store.format.records import Chunk, Details
 from service.store.messages import Lookups
@@ -29,13 +31,15 @@ def add_choose_lookups(
         if request_id := item.request.get("request_id"):
             wanted.requests.add(keys.request(state.position.epoch, digest_of(request_id)))
         if (unit := item.request.get("unit")) and state.experiment.sticky_ms:
-            wanted.units.add(latest_of(indexes.unit_digest(unit)))
+            product = item.request.get("item")
+            digest = indexes.unit_digest(unit, item=product["id"] if product else None)
+            wanted.units.add(latest_of(digest))
 
 
 class _NewDecision:
     """A decision, or a slate, in the making, and the index entries that will point to it."""
 
-    __slots__ = ("checked", "item", "latest", "request_key", "slots", "unit")
+    __slots__ = ("checked", "item", "latest", "priced", "request_key", "slots", "unit")
 
     def __init__(self, item: ChooseItem, checked: CheckedRequest) -> None:
         self.item, self.checked = item, checked
@@ -44,6 +48,8 @@ class _NewDecision:
         """The unit's entry in the index, which Redis checks is still its latest. False unless the
         decision is sticky."""
         self.slots: Sequence[Slot] = ()
+        self.priced: tuple[tuple[float, float], StoredItem] | None = None
+        """In a catalogue: the price and the unit cost, and the item."""
 
 
 class Chooser:
@@ -62,9 +68,7 @@ class Chooser:
         self._plain_slots: list[Slot] = []
         self._claimed: set[bytes] = set()
         experiment = draft.experiment
-        allows_plain = experiment.any_available and not (
-            experiment.sticky_ms or experiment.margins is not None
-        )
+        allows_plain = experiment.any_available and not (experiment.sticky_ms or experiment.priced)
         ignored: list[str] = []
         for item in items:
             if item.call.results[item.index] is not None:
@@ -86,20 +90,29 @@ class Chooser:
 
     def draw(self, drawer: Drawer) -> None:
         draft, experiment = self._draft, self._draft.experiment
-        alike, by_count, decisions = [], defaultdict(list), len(self._plain)
+        alike, by_count, with_item, decisions = [], defaultdict(list), [], len(self._plain)
         for new in self._new:
             checked = new.checked
             if checked.forced is not None:
                 new.slots = [forced_slot(experiment, checked.forced)]
+                if checked.item and (pricing := experiment.pricing):
+                    arm = experiment.arms[checked.forced]
+                    new.priced = forced_price(pricing, checked.item, arm), checked.item
                 continue
             decisions += checked.count
             own_context = checked.context and experiment.problem.has_context
-            if checked.count == 1 and checked.mask is None and not own_context:
+            if checked.item:
+                with_item.append(new)
+            elif checked.count == 1 and checked.mask is None and not own_context:
                 alike.append(new)
             else:
                 by_count[checked.count].append(new)
         if decisions:
             drawer.prepare(draft.state, decisions, draft.now)
+        if with_item:
+            priced = drawer.draw_prices([new.checked for new in with_item])
+            for new, (slot, price, item) in zip(with_item, priced, strict=True):
+                new.slots, new.priced = (slot,), (price, item)
         if self._new:
             for new, slot in zip(alike, drawer.draw_alike(len(alike)), strict=True):
                 new.slots = (slot,)
@@ -118,6 +131,8 @@ class Chooser:
         draft, experiment = self._draft, self._draft.experiment
         for new in self._new:
             slots = [slot_reply(experiment, row, next(ids), p, why) for _, row, p, why in new.slots]
+            if new.priced:
+                (slots[0]["price"], _), _ = new.priced
             sticks = experiment.sticky_ms and new.checked.forced is None
             reply = decision_reply(new.checked, slots, expires if sticks else 0)
             draft.answers.append((new.item, reply))
@@ -139,7 +154,8 @@ class Chooser:
             if not draft.read_only:
                 self._claimed.add(new.request_key)
         if unit := request.get("unit"):
-            new.unit = indexes.unit_digest(unit, forced := new.checked.forced is not None)
+            forced = new.checked.forced is not None
+            new.unit = indexes.unit_digest(unit, forced, id_in(new.checked.item))
             if draft.experiment.sticky_ms and not forced:
                 if new.unit in self._claimed:
                     return self.deferred.append(new.item)
@@ -177,6 +193,8 @@ class Chooser:
         chunk = draft.found.chunk_of(top)
         if chunk is None or draft.now >= chunk.expires:
             return False
+        if new.checked.item and not still_fits(chunk.details(top), new.checked.item):
+            return False
         eligible, rows = new.checked.eligible(draft.experiment), self._rows_served(new, chunk, top)
         enough = len(rows) >= min(new.checked.count, int(np.count_nonzero(eligible)))
         fits = enough and all(eligible[row] for row in rows)
@@ -201,6 +219,8 @@ class Chooser:
         for number, (row, id_) in enumerate(zip(rows, ids, strict=True), top):
             reason = "sticky" if sticky else chunk.reason(number)
             slots.append(slot_reply(draft.experiment, row, id_, chunk.probability(number), reason))
+            if new.checked.item:
+                slots[0]["price"], _ = chunk.details(number).price_and_cost or (0.0, 0.0)
             if not draft.read_only:
                 mark_repeated(draft, chunk, number)
             elif draft.outcome(number) == UNANSWERED and chunk.time > draft.state.time - VOIDING_MS:
@@ -233,10 +253,12 @@ class Chooser:
                 size += len(eligible)
             if context:
                 size += approximate_bytes(context)
+            price, item = new.priced or (None, None)
             for record, row, _, _ in new.slots:
-                price = experiment.prices[row] if experiment.prices else None
+                if experiment.prices:
+                    price = experiment.prices[row]
                 has_any = unit or context or eligible or price
-                details.append(Details(unit, context, eligible, price) if has_any else None)
+                details.append(Details(unit, context, eligible, price, item) if has_any else None)
                 chunk.append(record)
                 unit = context = eligible = None  # only the top slot stores these
             place += len(new.slots)

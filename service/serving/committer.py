@@ -213,10 +213,8 @@ class Committer:
         batch.choices = []
 
     async def _save_snapshot(self) -> None:
-        copy = self._copy
         with suppress(Unavailable):
-            if state := copy.state:
-                await copy.store.save_snapshot(copy.keys, state.position, state.snapshot())
+            await self._copy.save_snapshot()
 
 
 def _deliver(draft: Draft, replicated: Replicated | None) -> None:

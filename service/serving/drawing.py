@@ -4,29 +4,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from policies.items.demand import DemandFit
 
 from policies.core.base import Strategy
 from policies.core.problem import Floats, Query
-from policies.core.sampler import Draws, draw, draw_slates
+from policies.core.sampler import draw, draw_slates
 from service.serving.pace import Pace
-from service.serving.requests import CheckedRequest
+from service.serving.pricing import PricedSlot, price_each
+from service.serving.requests import CheckedRequest, Slot, slots_of
 from service.state.experiment import Experiment
 from service.state.state import State
 from service.store.format.records import forced_record, pack_records
 
-Slot = tuple[bytes, int, float, str]
-"""A drawn arm: its record, its row, its probability, and the reason. Plain tuples are quickest."""
-
 _DRAWN_AHEAD = 64
 _MOST_CELLS = 2**17
 """Requests x arms in one query, so that its arrays stay in the processor's cache."""
-_REASONS = ("policy", "holdout")
 
 
 class Drawer:
     """Keeps the policy's latest strategy, renews it when `Pace` says so, and draws from it."""
 
     _strategy: Strategy
+    _fit: DemandFit
+    """In a catalogue, in place of the strategy."""
 
     def __init__(self, pace: Pace) -> None:
         self._pace = pace
@@ -55,7 +55,10 @@ class Drawer:
             self._turns = max(self._turns, decisions, _DRAWN_AHEAD)
             return
         state.fold()
-        self._strategy = learned.strategy(now_ms / 1000, self._pace.rng)
+        if state.pricing:
+            self._fit = state.pricing.catalogue.fit()
+        else:
+            self._strategy = learned.strategy(now_ms / 1000, self._pace.rng)
         self._turns = max(decisions, _DRAWN_AHEAD if self._pace.busy else 1)
         self._state, self._edits, self._events = state, state.edits, state.events
         self._ahead, self._drawn, self._allotted, self._exposures = [], 0, 0.0, np.ones(1)
@@ -76,6 +79,10 @@ class Drawer:
         parts = (requests[start : start + step] for start in range(0, len(requests), step))
         return [slate for part in parts for slate in self._draw_slates(part, slots)]
 
+    def draw_prices(self, requests: Sequence[CheckedRequest]) -> list[PricedSlot]:
+        """For the requests of a catalogue."""
+        return price_each(self._state, self._fit, requests, self._pace.rng)
+
     def _draw_ahead(self, turns: int) -> list[Slot]:
         experiment = self._state.experiment
         self._drawn += turns
@@ -90,7 +97,7 @@ class Drawer:
             shares /= shares.sum()
         strategy = replace(self._strategy, probabilities=lambda _: shares)
         drawn = draw(strategy, query, self._pace.rng, turns, experiment.mixing)
-        return _slots(drawn, pack_records(experiment.ids, drawn))
+        return slots_of(drawn, pack_records(experiment.ids, drawn))
 
     def _draw_slates(self, requests: Sequence[CheckedRequest], slots: int) -> list[list[Slot]]:
         experiment, rows = self._state.experiment, len(requests)
@@ -113,15 +120,9 @@ class Drawer:
             restricted=restricted | (position > 0),
             without_control=control is not None and ~eligible[:, [control]],
         )
-        flat, filled = _slots(drawn, records), (drawn.arm >= 0).sum(axis=1).tolist()
+        flat, filled = slots_of(drawn, records), (drawn.arm >= 0).sum(axis=1).tolist()
         return [flat[row * width : row * width + filled[row]] for row in range(rows)]
 
 
 def forced_slot(experiment: Experiment, row: int) -> Slot:
     return forced_record(experiment.ids[row]), row, 1.0, "forced"
-
-
-def _slots(drawn: Draws, records: list[bytes]) -> list[Slot]:
-    rows, probabilities = drawn.arm.ravel().tolist(), drawn.probability.ravel().tolist()
-    reasons = map(_REASONS.__getitem__, drawn.held_out.ravel().tolist())
-    return list(zip(records, rows, probabilities, reasons, strict=True))

@@ -25,17 +25,23 @@ class Fallback:
     def decide(self, state: State, request: ChooseRequest) -> dict[str, Any]:
         experiment = state.experiment
         checked = CheckedRequest(experiment, request, ignored=[])
-        if state.position != self._position:
+        if state.position != self._position or experiment.pricing:
             self._position, self._ranking = state.position, _ranking(state)
         rows = [checked.forced]
         if checked.forced is None:
             eligible = checked.eligible(experiment)[self._ranking]
             rows = self._ranking[eligible][: checked.count].tolist()
         slots = [slot_reply(experiment, row or 0, None, 1.0, "fallback") for row in rows]
+        if experiment.pricing and checked.item:
+            slots[0]["price"] = experiment.pricing.price_of(
+                checked.item, experiment.arms[rows[0] or 0]
+            )
         return decision_reply(checked, slots)
 
 
 def _ranking(state: State) -> Ints:
+    if pricing := state.experiment.pricing:
+        return pricing.rows[pricing.steps.preference]
     state.fold()
     learned, problem = state.learned, state.experiment.problem
     totals = learned.weighted_totals(learned.time)

@@ -19,11 +19,12 @@ from service.domain.outcomes import Status, accepted, apply_event, has_reward
 from service.domain.parsing import suggestion
 from service.serving.calls import FeedbackItem
 from service.serving.draft import Draft
-from service.serving.requests import time_text
+from service.serving.requests import misplaced_item, time_text
 from service.state.experiment import Experiment
 from service.store.format import indexes
 from service.store.format.changes import pack_rewards
 from service.store.format.ids import DecisionId
+from service.store.format.items import id_in
 from service.store.format.records import Chunk
 from service.store.messages import Lookups
 
@@ -43,9 +44,9 @@ def add_feedback_lookups(wanted: Lookups, items: Sequence[FeedbackItem]) -> None
         if id_ := item.id:
             wanted.numbers.add(number := id_.number)
         elif unit is not None:
-            wanted.units.update(_unit_lookups(unit, request.get("time")))
+            wanted.units.update(_unit_lookups(unit, request))
             if event_id is not None:
-                event = indexes.unit_event(unit, request.get("arm"), event_id)
+                event = _unit_event(unit, request, event_id)
                 wanted.events.update((event, indexes.not_counted(event)))
         if event_id is not None and number is not None:
             wanted.events.add(indexes.decision_event(number, event_id))
@@ -88,14 +89,17 @@ def _by_unit(draft: Draft, item: FeedbackItem, heard: int) -> Status:
     request = item.request
     unit, arm, time = request.get("unit") or "", request.get("arm"), request.get("time")
     event_id = request.get("event_id") if has_reward(request) else None
-    event = event_id and indexes.unit_event(unit, arm, event_id)
+    if bool(product := request.get("item")) != bool(draft.experiment.pricing):
+        raise misplaced_item(draft.experiment, "the product's id with `unit`")
+    event = event_id and _unit_event(unit, request, event_id)
     if event and draft.has_event(event):
         return "duplicate"
-    entries = [draft.found.units.get(lookup) for lookup in _unit_lookups(unit, time)]
+    entries = [draft.found.units.get(lookup) for lookup in _unit_lookups(unit, request)]
     top = max([indexes.number_in(entry) for entry in entries if entry], default=-1)
     if (chunk := draft.found.chunk_of(top)) is None:
         before = " before that `time`" if time else ""
-        raise UnknownDecision(f"unit: the log has no decision for {unit!r}{before}.")
+        on = f" on item {product!r}" if product else ""
+        raise UnknownDecision(f"unit: the log has no decision for {unit!r}{on}{before}.")
     number = top if arm is None else _slot_of(draft.experiment, chunk, top, arm)
     # Without a `time`, the retry of an event that was not counted could find a later decision.
     # So such an event is remembered too.
@@ -123,6 +127,8 @@ def _record(
         return "late" if before.total is None else "duplicate"  # its arm has been forgotten
     if (arm := request.get("arm")) and _slot_of(experiment, chunk, number, arm) != number:
         raise InvalidRequest(f"arm: {arm!r} was in another slot; send that slot's decision_id.")
+    if (product := request.get("item")) and product != id_in(chunk.details(number).item):
+        raise InvalidRequest(f"item: that decision did not price {product!r}.")
     time = request.get("time")
     late = (_checked_time(time, chunk) if time else heard) > chunk.deadline
 
@@ -166,6 +172,8 @@ def _full_feedback(
     experiment: Experiment, chunk: Chunk, number: int, given: dict[str, float]
 ) -> tuple[float, tuple[bytes, bytes], bool]:
     """The served arm's reward, the rewards of all eligible arms, and whether any was clipped."""
+    if experiment.pricing:
+        raise InvalidReward("rewards: a catalogue takes only `reward`, the quantity sold.")
     if experiment.rules.aggregate != "first":
         raise InvalidReward("rewards: full feedback needs reward.aggregate: first.")
     if unknown := given.keys() - experiment.row_of.keys():
@@ -186,15 +194,18 @@ def _full_feedback(
     return values[rows.index(served)], pack_rewards(experiment.ids[rows], values), clipped
 
 
-def _unit_lookups(unit: str, time: datetime | None) -> list[indexes.UnitLookup]:
+def _unit_event(unit: str, request: FeedbackRequest, event_id: str) -> bytes:
+    return indexes.unit_event(unit, request.get("item") or request.get("arm"), event_id)
+
+
+def _unit_lookups(unit: str, request: FeedbackRequest) -> list[indexes.UnitLookup]:
     """The lookups for the unit's latest drawn decision, and for its latest forced one."""
-    before = None
+    before, time, item = None, request.get("time"), request.get("item")
     if time is not None:
         # A time in whole seconds was probably cut short, and stands for any moment of that second.
         before = int(time.timestamp() * 1000 + 1e-3) + (1 if time.microsecond else 1000)
-    return [
-        indexes.latest_of(indexes.unit_digest(unit, forced), before) for forced in (False, True)
-    ]
+    digests = (indexes.unit_digest(unit, forced, item) for forced in (False, True))
+    return [indexes.latest_of(digest, before) for digest in digests]
 
 
 def _slot_of(experiment: Experiment, chunk: Chunk, number: int, arm: str) -> int:

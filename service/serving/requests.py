@@ -8,17 +8,24 @@ from typing import Any
 import numpy as np
 
 from policies.core.problem import Bools
+from policies.core.sampler import Draws
 from service.domain.decisions import ChooseRequest
 from service.domain.errors import InvalidRequest, NoEligibleArm, UnitRequired
 from service.domain.parsing import suggestion
 from service.state.experiment import Experiment
 from service.store.format.contexts import StoredContext
+from service.store.format.items import CheckedItem
+
+Slot = tuple[bytes, int, float, str]
+"""A drawn arm: its record, its row, its probability, and the reason. Plain tuples are quickest."""
+
+_REASONS = ("policy", "holdout")
 
 
 class CheckedRequest:
     """A request in the experiment's own terms: arms as rows, and context as it is stored."""
 
-    __slots__ = ("context", "count", "forced", "mask", "request", "unknown")
+    __slots__ = ("context", "count", "forced", "item", "mask", "request", "unknown")
 
     def __init__(self, experiment: Experiment, request: ChooseRequest, ignored: list[str]) -> None:
         """Adds the context keys and values that the definition lacks to `ignored`."""
@@ -30,6 +37,13 @@ class CheckedRequest:
         self.context: StoredContext | None = None
         if context := request.get("context"):
             self.context = experiment.contexts.store(context, ignored)
+        self.item: CheckedItem | None = None
+        if (item := request.get("item")) and experiment.pricing:
+            self.item = experiment.pricing.codec.check(item, ignored)
+            if self.count > 1:
+                raise InvalidRequest("count: an item has one price; for several, use a batch.")
+        elif item or experiment.pricing:
+            raise misplaced_item(experiment, '{"id": ..., "price": ...}')
         if (force := request.get("force")) is not None:
             self.forced = experiment.listed.get(force)
             if self.forced is None:
@@ -64,6 +78,19 @@ class CheckedRequest:
             )
         if np.count_nonzero(mask) < np.count_nonzero(experiment.available):
             self.mask = mask
+
+
+def misplaced_item(experiment: Experiment, form: str) -> InvalidRequest:
+    """For a request that has an item but is not for a catalogue, or the reverse."""
+    if experiment.pricing:
+        return InvalidRequest(f"item: this experiment prices a catalogue, so send {form}.")
+    return InvalidRequest("item: this experiment is not a catalogue; define it with `items`.")
+
+
+def slots_of(drawn: Draws, records: list[bytes]) -> list[Slot]:
+    rows, probabilities = drawn.arm.ravel().tolist(), drawn.probability.ravel().tolist()
+    reasons = map(_REASONS.__getitem__, drawn.held_out.ravel().tolist())
+    return list(zip(records, rows, probabilities, reasons, strict=True))
 
 
 def slot_reply(

@@ -10,19 +10,42 @@ from pydantic_core import to_json
 
 from policies.core.problem import Bools, Contexts, Floats, Ints, Problem
 from policies.core.sampler import Mixing
+from policies.items.prices import ItemTerms, PriceSteps
+from policies.items.table import FeatureKinds
 from policies.learning.learner import shape_of
 from policies.learning.windows import MOST_BUCKETS
+from policies.stochastic.uniform import Uniform
 from service.domain import limits
-from service.domain.definition import Arm
+from service.domain.definition import Arm, Definition
 from service.domain.errors import InvalidRequest, LimitExceeded
+from service.domain.items import Rounding
 from service.domain.outcomes import RewardRules
 from service.domain.stored_definition import REMEMBERED_RANGES, StoredDefinition
 from service.store.format.contexts import ContextCodec, StoredContext
+from service.store.format.items import CheckedItem, ItemCodec, terms_in
 from service.store.format.records import pack_terms, unpack_ids
 
 _BUCKET_BYTES = 8 * 2**20
 """Each bucket is a copy of the state, so a large state gets fewer of them."""
 _FEWEST_BUCKETS = 3
+
+
+class ItemPricing:
+    """A catalogue's listed arms as price steps. A column is a place among those arms."""
+
+    def __init__(self, definition: Definition, row_of: dict[str, int]) -> None:
+        self.codec = ItemCodec(definition.items or {})
+        names, rounding = [arm.name for arm in definition.arms], definition.rounding or Rounding()
+        self.rows: Ints = np.array([row_of[name] for name in names])
+        """By column."""
+        self.control = names.index(definition.control or "")
+        self.mixing = Mixing(definition.explore, definition.holdout, self.control)
+        multipliers = np.array([arm.multiplier for arm in definition.arms])
+        self.steps = PriceSteps(multipliers, rounding.step, rounding.ending, self.control)
+
+    def price_of(self, item: CheckedItem, arm: Arm) -> float:
+        steps = PriceSteps(np.array([arm.multiplier]), self.steps.step, self.steps.ending)
+        return float(steps.prices(ItemTerms(*np.array(terms_in(item))[:, None])).item())
 
 
 class Experiment:
@@ -35,7 +58,9 @@ class Experiment:
         self.stored = stored
         self.name = stored.name
         self.definition = definition = stored.definition
-        self.policy, self.reward = definition.policy, definition.reward
+        self.reward = definition.reward
+        self.policy = definition.policy if definition.items is None else Uniform()
+        """The one that learns by arm. A catalogue learns by item, and only counts by arm."""
         self.arms = list(stored.arms().values())
         """By row, the removed ones too."""
         self.row_of = {arm.name: row for row, arm in enumerate(self.arms)}
@@ -44,8 +69,10 @@ class Experiment:
         self.listed = {arm.name: self.row_of[arm.name] for arm in definition.arms}
         self.available = self.available_at(stored.version)
         self.any_available = bool(self.available.any())
+        self.pricing = None if definition.items is None else ItemPricing(definition, self.row_of)
+        priced_arms = definition.priced and not self.pricing
         self.margins: Floats | None = (
-            np.array([arm.margin for arm in self.arms]) if definition.priced else None
+            np.array([arm.margin for arm in self.arms]) if priced_arms else None
         )
         self.contexts = ContextCodec(definition.context)
         self.problem = self._problem()
@@ -54,11 +81,11 @@ class Experiment:
         self.replies = [_reply(arm) for arm in self.arms]
         payloads = [arm.payload for arm in definition.arms if arm.payload is not None]
         self.payload_bytes = max(map(len, map(to_json, payloads)), default=0)
-        self.prices = [
-            (arm.price or 0.0, arm.unit_cost or 0.0) for arm in self.arms if definition.priced
-        ]
+        self.prices = [(arm.price or 0.0, arm.unit_cost or 0.0) for arm in self.arms if priced_arms]
         # Plain attributes, since a pydantic model's are several times slower to read.
-        self.version, self.tolerates_lag = stored.version, self.policy.tolerates_lag
+        self.version, self.tolerates_lag = stored.version, definition.policy.tolerates_lag
+        self.priced = definition.priced
+        self.uses_context = definition.policy.uses_context and bool(definition.context)
         self.needs_full_feedback = self.policy.needs_full_feedback
         self.sticky_ms = round(1000 * definition.sticky)
         reward, range_key = self.reward, next(reversed(stored.ranges))
@@ -102,6 +129,10 @@ class Experiment:
         """None if the policy does not use context."""
         return self.contexts.arrays(stored) if self.problem.has_context else None
 
+    def item_contexts(self, stored: Sequence[StoredContext | None]) -> Contexts | None:
+        """As `context_arrays`, for a catalogue's model."""
+        return self.contexts.arrays(stored) if self.uses_context else None
+
     def prior(self) -> tuple[Floats, Floats] | None:
         if not any(arm.prior for arm in self.arms):
             return None
@@ -110,7 +141,7 @@ class Experiment:
 
     def _problem(self) -> Problem:
         contextual = self.policy.uses_context
-        sizes = [codes and len(codes) for codes in self.contexts.categories.values()]
+        numbers, categories = self.contexts.kinds if contextual else FeatureKinds()
         return Problem(
             arms=len(self.arms),
             prices=None if self.margins is None else np.array([arm.price for arm in self.arms]),
@@ -119,8 +150,8 @@ class Experiment:
             high=self.reward.max,
             minimize=self.reward.goal == "minimize",
             features=self._features() if contextual else None,
-            numbers=len(self.contexts.numbers) if contextual else 0,
-            categories=tuple(size or None for size in sizes) if contextual else (),
+            numbers=numbers,
+            categories=categories,
             names=tuple(self.row_of),
             resolution=self.stored.resolution,
         )

@@ -17,15 +17,14 @@ NO_DETAILS = ChangeDetails()
 
 def details_of(experiment: Experiment, chunk: Chunk, number: int, counting: bool) -> ChangeDetails:
     """`counting` says that the decision starts or stops counting, when estimators need more."""
-    _, context, eligible, price_and_cost = chunk.details(number)
+    _, context, eligible, price_and_cost, item = chunk.details(number)
     price, cost = price_and_cost or (1.0, 0.0)
     position = chunk.position(number)
-    if not experiment.problem.has_context:
+    if not experiment.uses_context:
         context = None
     if experiment.policy.separable:
-        return ChangeDetails(
-            context, eligible if counting and not position else None, (), price - cost
-        )
+        eligible = eligible if counting and not position else None
+        return ChangeDetails(context, eligible, (), price - cost, None, item)
     above = [chunk.arm(each) for each in range(number - position, number)]
     return ChangeDetails(context, eligible, above, price - cost)
 
@@ -50,8 +49,11 @@ class UnfoldedTraffic:
         self._decisions += decisions
         self.events += decisions + len(traffic.changes) // CHANGE_BYTES
 
-    def to_events(self, experiment: Experiment) -> Events | None:
-        """None if there is nothing to learn: forced decisions and forgotten arms are left out."""
+    def to_events(self, experiment: Experiment) -> tuple[Events, list[ChangeDetails]] | None:
+        """The events, and their details if any has them.
+
+        None if there is nothing to learn: forced decisions and forgotten arms are left out.
+        """
         rows = ChangeRows.of(self._chunks, [traffic.changes for traffic in self._changed])
         arm, order = experiment.rows_of(rows["arm"]), self._journal_order()
         kept = order[((arm >= 0) & ~rows.forced)[order]]
@@ -93,7 +95,7 @@ class UnfoldedTraffic:
             full=full if full.any() else None,
             with_control=rows.with_control,
             unconfirmed=unconfirmed,
-        )
+        ), details
 
     def _journal_order(self) -> Ints:
         """`ChangeRows` has the new decisions first. This puts each change back where it came."""

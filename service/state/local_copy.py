@@ -9,10 +9,12 @@ from contextlib import AbstractContextManager, nullcontext
 from service.domain.errors import Unavailable
 from service.domain.stored_definition import StoredDefinition
 from service.state.experiment import Experiment
+from service.state.item_loader import ItemLoader
 from service.state.state import State
 from service.store.connections.channel import unreachable
 from service.store.connections.node import Node
 from service.store.format.ids import SECRET_BYTES, Signer
+from service.store.format.item_parts import next_parts
 from service.store.format.journal import unpack_entry
 from service.store.format.keys import Keys
 from service.store.messages import Found, Lookups, Position, ReadResult
@@ -52,6 +54,7 @@ class LocalCopy:
         self.synced = -math.inf
         """When it was last up to date, on the monotonic clock."""
         self.loading = False
+        self._items = ItemLoader(store, self.keys)
         self._awaited, self._while_loading = awaited, while_loading
 
     @property
@@ -98,6 +101,23 @@ class LocalCopy:
         await store.announce(new.name)
         return begun
 
+    async def save_snapshot(self) -> None:
+        """Unlike the reads, this may run beside another task."""
+        if (state := self.state) is None:
+            return
+        if state.pricing is None:
+            await self.store.save_snapshot(self.keys, state.position, state.snapshot())
+            return
+        stored = await self.store.stored_parts(self.keys)
+        state.fold()
+        table, position = state.pricing.catalogue.table, state.position
+        if position.entry <= stored.entry:
+            return
+        parts, last = next_parts(table, stored, position.entry)
+        saved = await self.store.save_snapshot(self.keys, position, state.snapshot(last), parts)
+        if saved and state is self.state and table is state.pricing.catalogue.table:
+            self._items.note(table, last, position)
+
     async def recreate(self, lost: Experiment) -> None:
         """Redis has lost the experiment, as by a flush. Callers need answers, so it restarts."""
         new = Experiment(StoredDefinition.first(lost.name, lost.definition))
@@ -117,7 +137,7 @@ class LocalCopy:
         if not result.epoch:
             self.state = None
         elif result.snapshot:
-            self._start_from(result.snapshot, result.snapshot_position)
+            self._start_from(State.from_snapshot(result.snapshot, result.snapshot_position))
         self.catch_up(result.now, result.entries)
         if result.behind:
             self.synced = -math.inf
@@ -146,9 +166,20 @@ class LocalCopy:
             if result.snapshot is None:
                 fetched = True
                 if found := await self.store.read_snapshot(self.keys, result.snapshot_bytes):
-                    self._start_from(*found)
+                    await self._start_with_items(State.from_snapshot(*found))
         return not result.behind
 
-    def _start_from(self, snapshot: bytes, position: Position) -> None:
-        self.state = State.from_snapshot(snapshot, position)
-        self.name, self.load_id = self.state.experiment.name, object()
+    async def _start_with_items(self, new: State) -> None:
+        if new.pricing and (last := new.pricing.last_part):
+            if self.state:
+                self.state.give_up_items()
+            catalogue = await self._items.load(new.pricing.catalogue, last, new.position)
+            if catalogue is None:
+                return
+            new.pricing.catalogue = catalogue
+        self._start_from(new)
+
+    def _start_from(self, state: State) -> None:
+        self.state, self.name, self.load_id = state, state.experiment.name, object()
+        if not (state.pricing and state.pricing.last_part):
+            self._items.note(None, None, state.position)

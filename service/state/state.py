@@ -17,6 +17,8 @@ from service.domain.errors import Unavailable
 from service.domain.stored_definition import StoredDefinition
 from service.state.experiment import Experiment
 from service.state.folding import UnfoldedTraffic
+from service.state.pricing import PricingState
+from service.store.format.item_parts import PartId
 from service.store.format.journal import Entry, ImportedRows, Traffic
 from service.store.format.records import Chunk
 from service.store.format.snapshots import Snapshot
@@ -35,7 +37,9 @@ class State:
     costs little more than folding one. Call `fold` before reading them.
     """
 
-    def __init__(self, experiment: Experiment, position: Position) -> None:
+    def __init__(
+        self, experiment: Experiment, position: Position, saved: Snapshot | None = None
+    ) -> None:
         self.position = position
         self.time = 0
         """Of the last entry, in ms."""
@@ -51,19 +55,23 @@ class State:
         self.extent = experiment.reward.min, experiment.reward.max
         """The range of rewards, widened to that of any earlier definition that had data."""
         self._folded, self._unfolded, self._damaged = 0, UnfoldedTraffic(), False
+        self.pricing = PricingState(experiment, saved) if experiment.pricing else None
         self._adopt(experiment)
+        if self.pricing and not saved:
+            self.pricing.adopt(experiment, made=0)
 
     @classmethod
     def from_snapshot(cls, stored: bytes, position: Position) -> "State":
+        """A catalogue's items are not in it: see `ItemLoader`."""
         saved = Snapshot.unpack(stored)
-        state = cls(_experiment_in(saved.design), position)
+        state = cls(_experiment_in(saved.design), position, saved)
         state.time, state.made, state.tallies = saved.time, saved.made, Counter(saved.tallies)
         state.voided, state.extent = saved.voided, saved.extent
         state.learned.restore(saved.experience)
         state.periods = PeriodSums.from_arrays(saved.evidence)
         return state
 
-    def snapshot(self) -> bytes:
+    def snapshot(self, last_part: PartId | None = None) -> bytes:
         self.fold()
         return Snapshot(
             design=self.experiment.json,
@@ -74,7 +82,16 @@ class State:
             evidence=self.periods.arrays(),
             voided=self.voided,
             extent=self.extent,
+            catalogue=self.pricing.catalogue.arrays() if self.pricing else {},
+            item_lift=self.pricing.lift.arrays() if self.pricing else {},
+            last_part=last_part,
         ).pack()
+
+    def give_up_items(self) -> None:
+        """Leave the table of items to a later state. This one can then only give fallbacks."""
+        if self.pricing:
+            self.pricing.catalogue = self.pricing.catalogue.with_table(None)
+            self._unfolded, self.position = UnfoldedTraffic(), Position(self.position.epoch)
 
     @property
     def events(self) -> int:
@@ -155,11 +172,14 @@ class State:
     def _fold(self) -> None:
         traffic, self._unfolded = self._unfolded, UnfoldedTraffic()
         self._folded += traffic.events
-        events = traffic.to_events(self.experiment)
-        if events is None:
+        if (found := traffic.to_events(self.experiment)) is None:
             return
+        events, details = found
         self.learned.record(events)
         self.periods.add(events, events.eligible, events.with_control)
+        if self.pricing:
+            regret = self.pricing.record(self.experiment, events, details, self.position.entry)
+            self.periods.add_regret(events, regret)
         if events.rewards is not None and events.full is not None:
             margins = self.experiment.margins
             money = events.rewards if margins is None else events.rewards * margins
@@ -186,7 +206,10 @@ class State:
 
     def _add_import(self, rows: ImportedRows) -> None:
         experiment = self.experiment
-        if rows.contexts:
+        if self.pricing and rows.items:
+            now, entry = self.time / 1000, self.position.entry
+            self.pricing.add_import(experiment, rows, now, self.made, entry)
+        elif rows.contexts:
             contexts = experiment.context_arrays(rows.contexts)
             arms = experiment.rows_of(rows.arm_ids)
             self.learned.add_history(arms, rows.totals, rows.positions, contexts)
@@ -204,6 +227,8 @@ class State:
         self.extent = min(ends), max(ends)
         self.voided = with_arms(self.voided[None], rows)[0]
         self._adopt(experiment)
+        if self.pricing:
+            self.pricing.adopt(experiment, self.made)
 
     def _adopt(self, experiment: Experiment) -> None:
         self.experiment = experiment

@@ -131,6 +131,9 @@ async def put_back(
                     *_adding("HSET", keys.cells, pages),
                     *_adding("ZADD", keys.units, units),
                 )
+            elif kind == archive.ITEMS:
+                key, part = content
+                await run(("XADD", keys.items, key, "p", part))
             elif kind == archive.KEPT_SINCE:
                 kept_since = content
             elif kind == archive.EVENTS:

@@ -17,6 +17,13 @@ from service.store.connections.node import Node
 from service.store.connections.topology import Topology
 from service.store.format.ids import new_token
 from service.store.format.indexes import AnsweredRequest, unit_entries
+from service.store.format.item_parts import (
+    FIRST_SWEEP,
+    USUAL_PART_BYTES,
+    NewParts,
+    PartId,
+    StoredParts,
+)
 from service.store.format.journal import Content, Entry, Traffic, pack_content
 from service.store.format.keys import REGISTRY, REGISTRY_SLOT, Keys, key_of
 from service.store.format.records import FORMAT, Chunk, count_in
@@ -34,6 +41,7 @@ from service.store.sending import Replicated, Script, confirm, send
 LARGE_STATE = 256 * 2**10
 SMALL_READ, PAGE_READ, WHOLE_READ = 2**16, 2**20, 2**40
 """How many bytes of the journal to read at once. The first is `SMALL` in lua/read.lua."""
+_PARTS_AT_ONCE = 4
 MOST_ARGUMENTS = 2_000
 """For one command. Some hosts refuse 4,000."""
 
@@ -43,6 +51,7 @@ _pack = msgpack.Packer(use_bin_type=False).pack
 _COMMIT, _READ, _SNAPSHOT, _REPLACE, _DELETE, _TRIM, _LOG = map(
     Script, ("commit", "read", "snapshot", "replace", "delete", "trim", "log")
 )
+_ITEMS = Script("items")
 _REGISTER = Script("register", prelude=False)
 
 Clock = Callable[[], float]
@@ -86,7 +95,7 @@ class Store:
         units, events, requests = list(wanted.units), list(wanted.events), list(wanted.requests)
         arguments = (*position, room, sorted(wanted.numbers), units, events)
         (now, meta, *rest), _ = await self.run(_READ, keys, arguments, requests, bulk=bulk)
-        stored_format, secret, epoch, _, entry, token, first_kept, _, size, _ = meta
+        stored_format, secret, epoch, _, entry, token, first_kept, _, size, _, parts = meta
         if stored_format and int(stored_format) > FORMAT:
             raise UnsupportedStore(
                 f"This experiment is stored in format {int(stored_format)}, and this version of "
@@ -96,7 +105,8 @@ class Store:
             return ReadResult(now, secret or b"", b"")
         snapshot, entries, *looked_up = rest
         position, behind = Position(epoch, int(entry), token), not looked_up
-        result = ReadResult(now, secret, epoch, snapshot, position, int(size), entries, behind)
+        size = int(size) + parts * USUAL_PART_BYTES
+        result = ReadResult(now, secret, epoch, snapshot, position, size, entries, behind)
         if behind:
             return result
         stored, pages, latest, counted, answers = looked_up
@@ -162,8 +172,29 @@ class Store:
         entry = Entry(token, entry_time, first, content) if content else None
         return Committed(now, missed, entry, snapshot_due, replicated)
 
-    async def save_snapshot(self, keys: Keys, position: Position, snapshot: bytes) -> None:
-        await self.run(_SNAPSHOT, keys, position, blob=snapshot)
+    async def save_snapshot(
+        self, keys: Keys, position: Position, snapshot: bytes, parts: NewParts | None = None
+    ) -> bool:
+        """False if the journal, or another snapshot, has made it useless."""
+        stored, _ = await self.run(_SNAPSHOT, keys, (*position, *(parts or ())), blob=snapshot)
+        return bool(stored)
+
+    async def stored_parts(self, keys: Keys) -> StoredParts:
+        fields = "snapshot_position", "snapshot_token", "swept"
+        entry, token, swept = await self.call(keys.slot, ("HMGET", keys.meta, *fields))
+        return StoredParts(int(entry or 0), token or b"", int(swept or FIRST_SWEEP))
+
+    async def read_parts(
+        self, keys: Keys, epoch: bytes, after: PartId | None, until: PartId
+    ) -> tuple[int, list[tuple[PartId, bytes]]] | None:
+        """The latest `PartId.swept`, and a few parts. None if the epoch, or `after`, is gone."""
+        last = (after.key, after.token) if after else ("", "")
+        arguments = epoch, *last, until.key, _PARTS_AT_ONCE
+        reply, _ = await self.run(_ITEMS, keys, arguments, bulk=True)
+        if reply is None:
+            return None
+        swept, parts = reply
+        return swept, [(PartId.of(key, part), part) for key, part in parts]
 
     async def replace(
         self,
@@ -259,7 +290,7 @@ class Store:
         if self._clock:
             command = (*command, round(1000 * self._clock()))
         # A small snapshot shares a round with the commits, and so costs no fsync of its own.
-        large = len(blob) > LARGE_STATE
+        large = (script is _SNAPSHOT and len(packed) > LARGE_STATE) or len(blob) > LARGE_STATE
         return await send(self.topology, keys.slot, command, script, bulk, durable, large)
 
 

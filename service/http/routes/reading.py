@@ -13,12 +13,14 @@ from pydantic import BeforeValidator
 
 from policies.core.registry import POLICIES
 from policies.estimators.report import Report
+from service.domain import limits
 from service.domain.definition import Definition
 from service.domain.times import parse_moment
 from service.http.access import Right
 from service.http.dependencies import EngineOf, PathName, json_response, needs
 from service.reporting import decision_log, schemas, stats
 from service.reporting.figures import Figures, figures_of, from_each
+from service.reporting.items import ItemList, Order
 from service.reporting.scrape import Scrape
 
 router = APIRouter(tags=["read"], dependencies=needs(Right.READ))
@@ -69,6 +71,27 @@ async def get_history(engine: EngineOf, name: PathName) -> Response:
     return json_response(stats.history_of(await figures_of(engine, name)))
 
 
+@router.get("/experiments/{name}/items", response_model=schemas.ItemPage)
+async def list_items(
+    engine: EngineOf,
+    name: PathName,
+    limit: Annotated[int, Query(ge=1, le=limits.ITEMS_LISTED)] = 100,
+    cursor: Annotated[str, Query(description="The `next` of the page before.")] = "",
+    search: Annotated[str, Query(description="Part of the id, in any letter case.")] = "",
+    order: Annotated[Order, Query(description="`decisions` gives only the top page.")] = "id",
+) -> Response:
+    """A catalogue's items, with their recommended prices."""
+    _, state = await engine.synced(name)
+    return json_response(await ItemList(state, engine.pace).page(order, search, cursor, limit))
+
+
+@router.get("/experiments/{name}/items/{id}", response_model=schemas.ItemStats)
+async def get_item(engine: EngineOf, name: PathName, id: PathName) -> Response:
+    """One item of a catalogue."""
+    _, state = await engine.synced(name)
+    return json_response(ItemList(state, engine.pace).one(id))
+
+
 @router.get("/stats", response_model=schemas.TotalStats)
 async def get_total(engine: EngineOf, prefix: str = "") -> Response:
     """Regret and lift, totalled over the experiments whose names start with the prefix."""
@@ -105,7 +128,7 @@ async def get_decisions(
 
     async def content() -> AsyncIterator[bytes]:
         if format == "csv":
-            yield lines([decision_log.COLUMNS])
+            yield lines([log.columns])
         async for rows in log.rows():
             async with engine.pace.step():
                 text = lines(list(rows))

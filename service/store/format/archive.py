@@ -19,6 +19,7 @@ Record = tuple[str, Any]
 Write = Callable[[str, Any], object]
 
 EXPERIMENT, LOG, KEPT_SINCE, EVENTS, ARMS = "experiment", "log", "kept_since", "events", "arms"
+ITEMS = "items"
 _MAGIC, _END = "manyarms-backup", "end"
 _LARGEST_RECORD = 2**30
 

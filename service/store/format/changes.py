@@ -15,6 +15,7 @@ from policies.core.problem import Bools, Floats, Ints
 from service.store.format import records
 from service.store.format.cells import EMPTY_CELL, Outcomes
 from service.store.format.contexts import StoredContext
+from service.store.format.items import StoredItem
 from service.store.format.records import HEAD_BYTES, RECORD, RECORD_BYTES, Chunk
 
 _CHANGE = np.dtype(
@@ -41,6 +42,7 @@ class ChangeDetails(NamedTuple):
     margin: float = 1.0
     rewards: tuple[bytes, bytes] | None = None
     """See `pack_rewards`."""
+    item: StoredItem | None = None
 
 
 def pack_change(chunk: Chunk, number: int, heard: int, old_cell: bytes, new_cell: bytes) -> bytes:

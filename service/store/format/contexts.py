@@ -10,6 +10,7 @@ from zlib import crc32
 import numpy as np
 
 from policies.core.problem import MISSING, Contexts
+from policies.items.table import FeatureKinds
 from service.domain import limits
 from service.domain.definition import Feature
 from service.domain.errors import InvalidRequest
@@ -27,8 +28,9 @@ class ContextCodec:
     Features and their listed values are sorted, so reordering them in a definition changes nothing.
     """
 
-    def __init__(self, features: Mapping[str, Feature]) -> None:
-        self._declared = features.keys()
+    def __init__(self, features: Mapping[str, Feature], field: str = "context") -> None:
+        """`field` is where a request has the values. Items' features use this class too."""
+        self._declared, self._field = features.keys(), field
         self.numbers = sorted(name for name, kind in features.items() if kind == "number")
         self.categories = {
             name: {value: code for code, value in enumerate(sorted(kind))}
@@ -37,6 +39,8 @@ class ContextCodec:
             for name, kind in sorted(features.items())
             if kind != "number"
         }
+        sizes = (len(codes) if codes else None for codes in self.categories.values())
+        self.kinds = FeatureKinds(len(self.numbers), tuple(sizes))
         self._doubles = struct.Struct(f"<{len(self.numbers)}d")
         missing = self._doubles.pack(*[math.nan] * len(self.numbers))
         self._neutral: StoredContext = [missing, *[None] * len(self.categories)]
@@ -52,7 +56,7 @@ class ContextCodec:
         for name, codes in self.categories.items():
             text = context.get(name)
             if text is not None and (type(text) is not str or len(text) > limits.NAME_LENGTH):
-                text = _as_text(name, text)
+                text = _as_text(f"{self._field}.{name}", text)
             if codes is not None and text is not None and text not in codes:
                 ignored.append(f"{name}={text}")
             stored.append(text)
@@ -88,26 +92,27 @@ class ContextCodec:
                 return self._doubles.pack(*values)
         except (TypeError, OverflowError, struct.error):
             pass
-        return self._doubles.pack(*map(_as_number, self.numbers, values))
+        fields = (f"{self._field}.{name}" for name in self.numbers)
+        return self._doubles.pack(*map(_as_number, fields, values))
 
 
 def approximate_bytes(stored: StoredContext) -> int:
     return len(stored[0]) + 16 * len(stored)
 
 
-def _as_number(name: str, value: Any) -> float:
+def _as_number(field: str, value: Any) -> float:
     if value is None:
         return math.nan
     if type(value) not in _NUMBER_TYPES or not abs(value) <= 1.7e308:
-        raise InvalidRequest(f"context.{name}: is declared a number; send a finite one, or null.")
+        raise InvalidRequest(f"{field}: is declared a number; send a finite one, or null.")
     return float(value)
 
 
-def _as_text(name: str, value: object) -> str:
+def _as_text(field: str, value: object) -> str:
     text = str(value).lower() if type(value) in _NUMBER_TYPES else None
     if text is None or len(text) > limits.NAME_LENGTH:
         raise InvalidRequest(
-            f"context.{name}: is declared a category; send text of up to {limits.NAME_LENGTH} "
+            f"{field}: is declared a category; send text of up to {limits.NAME_LENGTH} "
             "characters, or null."
         )
     return text

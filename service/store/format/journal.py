@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import msgpack
@@ -10,6 +11,7 @@ import numpy as np
 from policies.core.problem import Floats, Ints
 from service.store.format.changes import ChangeDetails
 from service.store.format.contexts import StoredContext
+from service.store.format.items import StoredItem
 from service.store.format.records import TIME, Chunk, count_in
 
 _pack = msgpack.Packer().pack
@@ -47,6 +49,8 @@ class ImportedRows(NamedTuple):
     contexts: Sequence[StoredContext | None]
     events: Sequence[bytes]
     """The digests by which a repeat of this import is known."""
+    items: Sequence[StoredItem] = ()
+    """In a catalogue, where the rows have these in place of arms. See `items.past_item`."""
 
 
 Content = Traffic | NewDefinition | ImportedRows
@@ -76,7 +80,7 @@ def pack_content(content: Content) -> bytes:
     if isinstance(content, ImportedRows):
         rows = content.totals.astype("<f8").tobytes(), content.positions.astype("u1").tobytes()
         ids = content.arm_ids.astype("<i8").tobytes()
-        kind, fields = _IMPORT, (ids, rows, content.contexts, *content.events)
+        kind, fields = _IMPORT, (ids, (*rows, content.items), content.contexts, *content.events)
     packed: bytes = _pack(fields)
     return kind + packed
 
@@ -86,19 +90,20 @@ def unpack_entry(stored: bytes) -> Entry:
     fields = msgpack.unpackb(stored[_HEADER.size :])
     if kind == _TRAFFIC:
         chunks, changes, details, events, tallies = fields
-        details = list(map(ChangeDetails._make, details))
+        details = list(starmap(ChangeDetails, details))
         return Entry(token, time, first, Traffic(chunks, changes, details, events, tallies))
     content = NewDefinition(*fields) if kind == _DEFINITION else _imported_rows(*fields)
     return Entry(token, time, first, content)
 
 
 def _imported_rows(ids: bytes, rows: Any, contexts: Any, *events: bytes) -> ImportedRows:
-    # Format 1 has no positions.
-    totals, positions = (rows, bytes(len(contexts))) if isinstance(rows, bytes) else rows
+    # Format 1 has no positions and no items.
+    totals, positions, items = (rows, bytes(len(contexts)), ()) if isinstance(rows, bytes) else rows
     return ImportedRows(
         np.frombuffer(ids, "<i8"),
         np.frombuffer(totals).reshape(-1, 4),
         np.frombuffer(positions, np.uint8).astype(np.int64),
         contexts,
         events,
+        items,
     )

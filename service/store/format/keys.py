@@ -44,7 +44,9 @@ class Keys:
         """Sorted set: the digests of events that were counted, scored by decision number."""
         self.arms = prefix + b"arms"
         """Hash: every arm id that was ever issued, with its name."""
-        self.history = (self.log, self.cells, self.units, self.events, self.arms)
+        self.items = prefix + b"items"
+        """Stream: the parts of a catalogue's table of items. See `item_parts`."""
+        self.history = (self.log, self.cells, self.units, self.events, self.arms, self.items)
         self.all = (self.meta, self.snapshot, self.journal, *self.history)
         """In the order that every script expects."""
 

@@ -54,6 +54,8 @@ class Details(NamedTuple):
     eligible: bytes | None = None
     """See `pack_ids`."""
     price_and_cost: Sequence[float] | None = None
+    item: Sequence[Any] | None = None
+    """See `items.StoredItem`."""
 
 
 _NO_DETAILS = Details()
@@ -126,9 +128,9 @@ class Chunk:
         own = self._details[number - self.first] or _NO_DETAILS
         if position := self.position(number):
             top = self._details[number - self.first - position] or _NO_DETAILS
-            (*shared, _), (*_, price_and_cost) = top, own
-            return Details._make((*shared, price_and_cost))
-        return Details._make(own)
+            unit, context, eligible, *_ = top
+            return Details(unit, context, eligible, Details(*own).price_and_cost)
+        return Details(*own)
 
 
 def pack_terms(

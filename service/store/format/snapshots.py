@@ -11,6 +11,7 @@ from policies.core.problem import Floats
 from policies.estimators import lifetime_lift
 from policies.estimators.periods import NEARLY_ALL, UNAVAILABLE, Stage, Stages
 from service.domain.stored_definition import StoredDefinition
+from service.store.format.item_parts import PartId
 from service.store.format.records import FORMAT
 
 Arrays = dict[str, NDArray[Any]]
@@ -28,6 +29,11 @@ class Snapshot(NamedTuple):
     evidence: Arrays
     voided: Floats
     extent: tuple[float, float]
+    catalogue: Arrays
+    """What a catalogue's items share. Empty in other experiments, as is `item_lift`."""
+    item_lift: Arrays
+    last_part: PartId | None
+    """The last of the stored parts that hold the items as of this snapshot."""
 
     def pack(self) -> bytes:
         parts = {"format": FORMAT, **self._asdict(), "voided": self.voided.tobytes()}
@@ -42,15 +48,16 @@ class Snapshot(NamedTuple):
         for part in _NAMED_ARRAYS:
             parts[part] = {
                 name: np.frombuffer(data, dtype).reshape(shape).copy()
-                for name, (dtype, shape, data) in parts[part].items()
+                for name, (dtype, shape, data) in parts.get(part, {}).items()
             }
         if parts.pop("format", 1) == 1:
             _migrate_from_format_1(parts)
         parts |= {"voided": np.frombuffer(parts["voided"]).copy(), "extent": tuple(parts["extent"])}
-        return cls(**parts)
+        last_part = parts.pop("last_part", None)
+        return cls(**parts, last_part=last_part and PartId(*last_part))
 
 
-_NAMED_ARRAYS = ("experience", "evidence")
+_NAMED_ARRAYS = ("experience", "evidence", "catalogue", "item_lift")
 
 
 def _migrate_from_format_1(parts: dict[str, Any]) -> None:

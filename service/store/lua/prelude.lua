@@ -1,8 +1,8 @@
 -- Put before every script that works on one experiment, after its first line.
 -- KEYS: `Keys.all`, then any request keys. ARGV[1]: one MessagePack array. Times are in ms.
 -- ARGV[3], which only tests send, is the time.
-local META, SNAPSHOT, JOURNAL, LOG, CELLS, UNITS, EVENTS, ARMS = unpack(KEYS, 1, 8)
-local FORMAT, FIXED_KEYS, PAGE_CELLS, CELL_BYTES = 2, 8, 56, 9
+local META, SNAPSHOT, JOURNAL, LOG, CELLS, UNITS, EVENTS, ARMS, ITEMS = unpack(KEYS, 1, 9)
+local FORMAT, FIXED_KEYS, PAGE_CELLS, CELL_BYTES = 2, 9, 56, 9
 local args = cmsgpack.unpack(ARGV[1])
 
 -- Lua would print a large number with only 14 digits.

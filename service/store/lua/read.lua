@@ -2,7 +2,8 @@
 -- Brings a worker up to date, and looks up what its next commit depends on.
 -- Arguments: the worker's epoch, position and token; about how many bytes of entries it takes;
 -- decision numbers in order; units, each a digest and a bound; event digests.
--- Reply: the time and the meta fields; then, if the experiment exists, a snapshot (or '' if the
+-- Reply: the time; the meta fields, and how many parts of items go with a snapshot to fetch; then,
+-- if the experiment exists, a snapshot (or '' if the
 -- worker needs none, or nil if it must fetch it apart) and journal entries; then, if those bring it
 -- up to date, chunks, pages, and the answers for units, events and requests.
 local epoch, position, token, room, numbers, units, events = unpack(args, 1, 7)
@@ -12,6 +13,7 @@ local meta_fields = {meta('format', 'secret', 'epoch', 'token', 'snapshot_positi
   'first_kept', 'position', 'snapshot_bytes', 'last_large')}
 local format, _, stored_epoch, last_token, snapshot_position, snapshot_token, _, head, snapshot_bytes,
   last_large = unpack(meta_fields)
+meta_fields[11] = 0
 if not stored_epoch or tonumber(format) > FORMAT then return {clock(), meta_fields} end
 head, last_large = tonumber(head), tonumber(last_large or head)
 
@@ -33,7 +35,8 @@ end
 
 local snapshot, entries = '', stored_epoch == epoch and page_after(position, token)
 if not entries then
-  if tonumber(snapshot_bytes) > SMALL then return {clock(), meta_fields, false, {}} end
+  meta_fields[11] = redis.call('XLEN', ITEMS)
+  if tonumber(snapshot_bytes) > SMALL or meta_fields[11] > 0 then return {clock(), meta_fields, false, {}} end
   room, token = math.min(room, SMALL), snapshot_token
   snapshot, entries = redis.call('GET', SNAPSHOT), page_after(tonumber(snapshot_position), token)
 end

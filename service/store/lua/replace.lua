@@ -12,7 +12,7 @@ if (old_epoch or '') ~= epoch or (old_epoch and tonumber(old_version) ~= version
 if staged and redis.call('XLEN', KEYS[FIXED_KEYS + 1]) ~= chunks then return nil end
 
 redis.call('UNLINK', unpack(KEYS, 1, FIXED_KEYS))
-for i, key in ipairs(staged and {LOG, CELLS, UNITS, EVENTS, ARMS} or {}) do
+for i, key in ipairs(staged and {LOG, CELLS, UNITS, EVENTS, ARMS, ITEMS} or {}) do
   if redis.call('PERSIST', KEYS[FIXED_KEYS + i]) == 1 then redis.call('RENAME', KEYS[FIXED_KEYS + i], key) end
 end
 redis.call('HSET', META, 'format', FORMAT, 'secret', not staged and old_secret or secret,

@@ -1,0 +1,81 @@
+"""What a catalogue has learned, beside the counts by arm that every experiment keeps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from policies.core.problem import Floats
+from policies.core.totals import COUNT, SQUARES, SUM
+from policies.estimators.items.lift import ItemLift
+from policies.items.catalogue import Catalogue
+from policies.items.prices import log_ratios
+from policies.items.table import UNKNOWN
+from policies.items.visits import PastSales, Sales
+from policies.learning.events import Events
+from service.domain import limits
+from service.state.experiment import Experiment
+from service.store.format.changes import ChangeDetails
+from service.store.format.items import ItemCodec, ids_and_notes, past_prices
+from service.store.format.journal import ImportedRows
+from service.store.format.snapshots import Snapshot
+
+
+class PricingState:
+    """A catalogue's items, its model of demand, and the sums for its lift."""
+
+    def __init__(self, experiment: Experiment, saved: Snapshot | None) -> None:
+        """The items of a snapshot are stored apart, so its table starts empty."""
+        self._codec = ItemCodec(experiment.definition.items or {})
+        kinds = self._codec.features.kinds, experiment.contexts.kinds
+        self.catalogue = Catalogue(*kinds, saved.catalogue if saved else None)
+        self.lift = ItemLift(saved.item_lift if saved else None)
+        self.last_part = saved.last_part if saved else None
+        """Of the snapshot that this was made from."""
+
+    def adopt(self, experiment: Experiment, made: int) -> None:
+        """Decisions from this number on are made under that definition."""
+        row = experiment.mixing.control
+        control = int(experiment.ids[row]) if experiment.available[row] else None
+        self.lift.begin(made, control, experiment.mixing.holdout)
+
+    def record(
+        self, experiment: Experiment, events: Events, details: Sequence[ChangeDetails], entry: int
+    ) -> Floats:
+        """Learn from events up to this journal entry. Returns their (n, 3) changes to regret."""
+        catalogue, items = self.catalogue, [each.item or () for each in details]
+        catalogue.table.stamp = entry
+        if len(made := np.flatnonzero(events.created)):
+            described = self._codec.arrays([items[index] for index in made.tolist()])
+            catalogue.describe(described, events.time[made], events.number[made])
+        ids, notes = ids_and_notes(items)
+        rows = catalogue.count(ids, events.number, events.counted)
+        before, after = events.counted_rewards()
+        contexts = experiment.item_contexts([each.context for each in details])
+        known = rows != UNKNOWN
+        contexts = contexts and contexts.take(known)
+        sales = Sales(rows[known], notes["demand"][known], contexts, before[known], after[known])
+        catalogue.model.learn(sales)
+        self.lift.add(events, notes["lift"])
+        self._forget(experiment, float(events.heard.max()))
+        regret: Floats = notes["regret"] * events.counted[:, None]
+        return regret
+
+    def add_import(
+        self, experiment: Experiment, rows: ImportedRows, now: float, made: int, entry: int
+    ) -> None:
+        items, count = self._codec.arrays(rows.items), len(rows.items)
+        self.catalogue.table.stamp = entry
+        past = PastSales(
+            rows=self.catalogue.describe(items, np.full(count, now), np.full(count, made), True),
+            contexts=experiment.item_contexts(rows.contexts),
+            log_ratio=log_ratios(past_prices(rows.items), items.terms.list_price),
+            visits=rows.totals[:, COUNT],
+            units=rows.totals[:, SUM],
+            squares=rows.totals[:, SQUARES],
+        )
+        self.catalogue.model.add_history(past)
+        self._forget(experiment, now)
+
+    def _forget(self, experiment: Experiment, now: float) -> None:
+        windows = experiment.definition.sticky + experiment.reward.window
+        self.catalogue.forget(now, windows + limits.ITEM_IDLE_SECONDS, limits.ITEMS)
