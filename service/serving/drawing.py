@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from policies.items.demand import DemandFit
 
 from policies.core.base import Strategy
 from policies.core.problem import Floats, Query
 from policies.core.sampler import draw, draw_slates
+from policies.items.demand import DemandFit
 from service.serving.pace import Pace
 from service.serving.pricing import PricedSlot, price_each
 from service.serving.requests import CheckedRequest, Slot, slots_of

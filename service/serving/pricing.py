@@ -5,10 +5,10 @@ from dataclasses import replace
 from hashlib import blake2b
 
 import numpy as np
-from policies.items.demand import DemandFit
 
 from policies.core.problem import Floats, Ints
 from policies.estimators.items import lift
+from policies.items.demand import DemandFit
 from policies.items.offers import draw_prices
 from policies.items.prices import is_allowed
 from service.domain.definition import Arm
