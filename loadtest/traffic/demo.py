@@ -11,7 +11,7 @@ from loadtest.traffic.driver import Driver, Load, Target
 from loadtest.traffic.jobs.base import Job, JobOptions
 from loadtest.traffic.jobs.carousel import Carousel
 from loadtest.traffic.jobs.clicks import Clicks
-from loadtest.traffic.jobs.pricing import Pricing
+from loadtest.traffic.jobs.pricing import Pricing, invented_shop
 from loadtest.traffic.jobs.routing import Routing
 from loadtest.traffic.run import temporary_experiments
 
@@ -32,7 +32,7 @@ def keep_busy(target: Target, stop: threading.Event) -> None:
     rates: dict[Job, int] = {
         Clicks(options("home"), {"banner": [0.03, 0.04, 0.045, 0.06]}): 50,
         Carousel(options("carousel"), items=100, day=20_000): 10,
-        Pricing(options("price"), products=3): 75,
+        Pricing(options("price"), invented_shop(200, seed=0)): 75,
         Routing(options("routing")): 10,
     }
 

@@ -66,7 +66,7 @@ def report_of(driver: Driver, call: Call) -> Json:
             "interval": lift.get("interval"),
         },
         "periods": [_period(period) for period in periods],
-        "findings": job.findings(stats),
+        "findings": job.findings(stats, call),
         "differences": differences,
     }
 

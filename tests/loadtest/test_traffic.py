@@ -4,6 +4,7 @@ import json
 import signal
 import threading
 from contextlib import closing
+from random import Random
 
 import httpx
 import pytest
@@ -15,7 +16,7 @@ from loadtest.traffic import driver
 from loadtest.traffic.driver import Driver, Load, Target
 from loadtest.traffic.jobs.base import JobOptions
 from loadtest.traffic.jobs.carousel import Carousel
-from loadtest.traffic.jobs.pricing import Pricing
+from loadtest.traffic.jobs.pricing import Pricing, invented_shop
 from loadtest.traffic.jobs.routing import Routing
 from loadtest.traffic.meter import RouteMeter
 from loadtest.traffic.run import report_of, temporary_experiments
@@ -24,6 +25,7 @@ from service.cli import main
 from service.cli.remote import Remote
 from tests.service.calls import choose, ok, stats
 
+QUICKLY = "--batch 100 --connections 2 --delay 0.01 --json"
 HEADLINES = "test_id,impressions,clicks,suspect_period\n"
 
 
@@ -85,11 +87,68 @@ def test_the_carousel_counts_each_event_once_through_its_queue(loadtest):
     assert not report["errors"]
 
 
-def test_a_price_test_keeps_its_prices_and_counts_refunds(loadtest):
-    report = loadtest("pricing --size 2 -n 4000 --batch 100 --connections 2 --delay 0.01 --json")
+@pytest.mark.parametrize(
+    ("policy", "experiments", "repriced"), [("auto", 1, True), ("thompson", 5, False)]
+)
+def test_a_shop_keeps_its_prices_and_counts_refunds(loadtest, policy, experiments, repriced):
+    report = loadtest(f"pricing --size 5 -n 5000 {QUICKLY} -p {policy}")
+    assert (report["policy"], report["experiments"]) == (policy, experiments)
     assert report["findings"]["returning_visits"] > 500
-    assert report["receipts"]["applied"] > 100
+    assert bool(report["findings"]["changes_of_list_price"]) == repriced
+    assert report["receipts"]["applied"] > 80
     assert not report["errors"]
+
+
+@pytest.mark.parametrize(("holdout", "method"), [(0, "weighted"), (0.2, "holdout")])
+def test_a_shop_is_fitted_to_weekly_sales(loadtest, api, tmp_path, unique_name, holdout, method):
+    table, name = tmp_path / "sales.csv", unique_name()
+    weeks = [(product, price) for product in ("tea", "jam") for price in (4, 5) * 5]
+    rows = "".join(f"{product},{price},{400 / price**2},60\n" for product, price in weeks)
+    table.write_text("product,price,units,margin_pct\n" + rows)
+    given = f"--file {table} --name {name} --keep --holdout {holdout} -p uniform"
+    loadtest(f"pricing -n 3000 {QUICKLY} {given}")
+    found = stats(api, f"{name}-catalogue")
+    assert (found["items"], found["lift"]["method"]) == (2, method)
+    # An even split gives each of the six prices 13% or more of the decisions.
+    assert min(arm["decisions"] for arm in found["arms"].values()) > 0.1 * found["decisions"]
+
+
+def test_a_shops_true_margin_is_the_mean_of_its_orders():
+    job, money, luck = Pricing(options("shop"), invented_shop(3, 0)), 0.0, Random(0)
+    job.prices.shop.rate[:] = 0.3
+    offers = {}
+    for number in range(30_000):
+        [visit] = job.visits(1)
+        item, arm = visit.request["item"], luck.choice(["list", "+30%"])
+        price = job.prices[int(item["id"][-1]) - 1].price[arm]
+        new = {"decision_id": number, "arm": arm, "price": price, "reason": "policy"}
+        decision = offers.setdefault((visit.request["unit"], item["id"], item["price"]), new)
+        events = [event for _, event in visit.react(decision)]
+        for event in events:
+            event.record()
+        if events:
+            money += (price - item["unit_cost"]) * min(max(events[0].decision.total, 0), 5)
+    # Some 4,000 orders leave a standard error of about 2%.
+    assert money == pytest.approx(job.totals.compared.earned, rel=0.06)
+    assert not job.totals.violations
+
+
+@pytest.mark.parametrize(
+    ("answer", "complaint"),
+    [
+        (lambda n: {"price": 0.01}, "not its arm's"),
+        (lambda n: {"decision_id": n}, "a new decision"),
+        (lambda n: {"reason": ["holdout", "policy"][n % 2]}, "only some products"),
+    ],
+)
+def test_a_shop_notices_a_broken_promise(answer, complaint):
+    job = Pricing(options("shop"), invented_shop(20, 0))
+    for number in range(200):
+        [visit] = job.visits(1)
+        price = visit.request["item"]["price"]
+        right = {"decision_id": "same", "arm": "list", "price": price, "reason": "policy"}
+        list(visit.react(right | answer(number)))
+    assert [complaint in each for each in job.totals.violations] == [True]
 
 
 def test_routing_does_not_take_lost_calls_for_free_ones(loadtest):
@@ -117,6 +176,8 @@ def test_an_existing_experiment_is_left_alone(loadtest, api, unique_name):
         ("headlines", "--file"),
         ("routing --size 3", "--size"),
         ("carousel --size 3", "100"),
+        ("pricing --size 6000 -p thompson", "at most 5000"),
+        ("routing --holdout 0.1", "--holdout"),
         ("--rates 0.1,2", "--rates"),
         ("--rate nan", "--rate"),
         ("--name a/b", "--name"),
@@ -181,7 +242,9 @@ def test_percentiles_are_rounded_up_by_at_most_a_hundredth():
         assert true <= given <= 1.01 * true
 
 
-@pytest.mark.parametrize("kind", [lambda s: Carousel(s, 100), lambda s: Pricing(s, 5)])
+@pytest.mark.parametrize(
+    "kind", [lambda s: Carousel(s, 100), lambda s: Pricing(s, invented_shop(5, s.seed))]
+)
 def test_a_seed_fixes_the_world_and_its_visitors(kind):
     def seen(seed):
         job = kind(options("seeded", seed))
@@ -198,7 +261,7 @@ def test_the_demo_is_alive_at_once_and_leaves_nothing(redis_on_path, closed_url,
 
     def busy():
         listed = httpx.get(f"{demo.url}/experiments", trust_env=False).json()["experiments"]
-        return sum(each["observations"] > 0 for each in listed) == 6
+        return sum(each["observations"] > 0 for each in listed) == 4
 
     with demo:
         wait_until(lambda: demo.url in demo.log, "the console's address")

@@ -75,7 +75,7 @@ class Job(ABC):
         """The true value of what the service estimates: regret against the best single arm."""
         return self.totals.regret
 
-    def findings(self, stats: dict[str, Json]) -> Json:
+    def findings(self, stats: dict[str, Json], call: Call) -> Json:
         """Further figures for the report, given each experiment's stats."""
         return {}
 

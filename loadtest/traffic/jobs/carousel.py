@@ -182,7 +182,7 @@ class Carousel(Job):
             regret += max(float(gain.max()), 0.0)
         return regret
 
-    def findings(self, stats: dict[str, Json]) -> Json:
+    def findings(self, stats: dict[str, Json], call: Call) -> Json:
         slots = max(self._slots, 1)
         return {
             "true_slot_effects": list(EXPOSURE),

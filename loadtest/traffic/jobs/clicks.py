@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
-from loadtest.traffic.jobs.base import Delivery, Job, JobOptions, Visit
+from loadtest.traffic.jobs.base import Call, Delivery, Job, JobOptions, Visit
 from loadtest.traffic.totals import Event, Json
 
 
@@ -25,7 +25,7 @@ class Clicks(Job):
     def visits(self, count: int) -> list[Visit]:
         return [self.visitors.choice(self._visits)] * count
 
-    def findings(self, stats: dict[str, Json]) -> Json:
+    def findings(self, stats: dict[str, Json], call: Call) -> Json:
         def led_by_best(name: str) -> bool:
             rates, arms = self._rates[name], stats[name]["arms"]
             return rates[max(arms, key=lambda arm: arms[arm]["share"])] == max(rates.values())

@@ -1,125 +1,141 @@
-"""A price test: visitors come back, orders have several units, and some are refunded."""
+"""One experiment that prices a whole shop, whose list prices change as it runs."""
 
 import time
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import partial
+from math import isclose
 
 import numpy as np
 
-from loadtest.traffic.jobs.base import Delivery, Job, JobOptions, Visit, stamp
+from loadtest.traffic.jobs.base import Call, Delivery, Job, JobOptions, Visit, stamp
+from loadtest.traffic.jobs.price_list import ARMS, CONTROL, Offer, PriceList
+from loadtest.traffic.jobs.shoppers import MOST_UNITS, Shopper, Shown, purchase, views
 from loadtest.traffic.totals import Event, Json
-from policies.simulation.suite.rate_curves import smooth_demand
+from policies.simulation.catalogue.markets import Market
 
-_STEPS = np.array([0.7, 0.85, 1.0, 1.15, 1.3, 1.45])
-"""The prices, as multiples of today's price, which is the control."""
-_CONTROL = 2
-_HOLDOUT = 0.1
-_MOST_UNITS = 5
-_ORDERS = {1: 0.6, 2: 0.25, 3: 0.14, 40: 0.01}
-"""The share of orders of each size. The last is a reseller's, and is clipped."""
-_SECOND_ORDERS, _REFUNDS, _RETURNING = 0.05, 0.08, 0.2
-_REMEMBERED = 100
+HOLDOUT = 0.1
+REWARD = {"max": MOST_UNITS, "aggregate": "sum", "clip": True, "window": "1h"}
+_REPRICING_SPREAD = 0.05
+_PAGE = 1000
 
 
-def _units_kept() -> float:
-    """The mean number of units that one buyer keeps."""
-    first = [(min(units, _MOST_UNITS), share * (1 - _REFUNDS)) for units, share in _ORDERS.items()]
-    return sum(
-        share * ((1 - _SECOND_ORDERS) * units + _SECOND_ORDERS * min(units + 1, _MOST_UNITS))
-        for units, share in [*first, (0, _REFUNDS)]
-    )
-
-
-@dataclass(frozen=True)
-class _Product:
-    name: str
-    buys: dict[str, float]
-    margin: dict[str, float]
-    """Expected, per visitor."""
-    best: float
-    today: float
-    visited: deque[tuple[Json, Json]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
-    """The latest visitors' requests and decisions."""
+def invented_shop(products: int, seed: int) -> PriceList:
+    """The simulator's plain shop: a long tail of products, in categories of like elasticity."""
+    shop = Market("", products).shop(np.random.default_rng(seed))
+    return PriceList(shop, ["category"])
 
 
 class Pricing(Job):
-    """A sticky experiment for each product, with six prices, a control and a holdout."""
+    """A catalogue with six steps of price. The policy is `auto`, or `uniform` for an even split."""
 
     unit = "money"
+    repricing = 1 / 500
+    """The chance, at each view, that some product gets a new list price."""
 
-    def __init__(self, options: JobOptions, products: int = 300) -> None:
+    def __init__(self, options: JobOptions, prices: PriceList, holdout: float = HOLDOUT) -> None:
         super().__init__(options)
-        demand = smooth_demand(self.rng, (products, len(_STEPS)))(0.0)
-        self._products = [self._product(number, buys) for number, buys in enumerate(demand, 1)]
-        self._units = self._returns = 0
+        self.prices = prices
+        self._views = views(prices.shop.popularity, self.visitors)
+        self._returns = self._changes = 0
+        self.define_prices(holdout)
+
+    def define_prices(self, holdout: float) -> None:
+        even = self.options.policy["name"] == "uniform"
+        self._name = self.define(
+            "catalogue",
+            REWARD,
+            arms=[{"name": name, "multiplier": multiplier} for name, multiplier in ARMS.items()],
+            items=dict.fromkeys(self.prices.features, "category"),
+            holdout=holdout,
+            **({"policy": "auto", "explore": 1 - holdout} if even else {}),
+        )
+
+    def about(self, offer: Offer) -> tuple[Json, Json]:
+        """How /choose and /feedback name a product."""
+        experiment = {"experiment": self._name}
+        return experiment | {"item": offer.item}, experiment | {"item": offer.item["id"]}
+
+    def leaders(self, offers: Sequence[Offer], stats: dict[str, Json], call: Call) -> list[str]:
+        """The arm that the service would now ship for each product."""
+        arms: dict[str, str | None] = {}
+        query = {"limit": _PAGE}
+        while True:
+            page = call("GET", f"/experiments/{self._name}/items", **query)
+            arms |= {item["id"]: item["recommended_arm"] for item in page["items"]}
+            if page["next"] is None:
+                return [arms.get(offer.item["id"]) or CONTROL for offer in offers]
+            query["cursor"] = page["next"]
 
     def visits(self, count: int) -> list[Visit]:
-        product = self.visitors.choice(self._products)
-        return [self._visit(product) for _ in range(count)]
+        return [self._visit() for _ in range(count)]
 
-    def _visit(self, product: _Product) -> Visit:
-        if self.visitors.random() < _RETURNING and product.visited:
-            request, first = self.luck.choice(product.visited)
-            return Visit(request, partial(self._return, first))
-        self._units += 1
-        request = {"experiment": product.name, "unit": f"visitor-{self._units}"}
-        return Visit(request, partial(self._react, product, request))
-
-    def findings(self, stats: dict[str, Json]) -> Json:
-        def leader(product: _Product) -> str:
-            arms = stats[product.name]["arms"]
-            return max(product.margin, key=lambda arm: arms[arm]["share"])
-
-        products = self._products
-        led, best = [p.margin[leader(p)] for p in products], [p.best for p in products]
+    def findings(self, stats: dict[str, Json], call: Call) -> Json:
+        offers = [self.prices[product] for product in range(len(self.prices))]
+        margins = np.array(
+            [
+                (offer.margin[arm], offer.margin[CONTROL], max(offer.margin.values()))
+                for offer, arm in zip(offers, self.leaders(offers, stats, call), strict=True)
+            ]
+        )
+        led, listed, best = (self.prices.shop.popularity @ margins).tolist()
+        compared = self.totals.compared
         return {
             "returning_visits": self._returns,
-            "products_led_by_the_best_price": int(np.equal(led, best).sum()),
-            "share_of_best_margin_at_leading_prices": sum(led) / sum(best),
-            "share_of_best_margin_at_the_control": sum(p.today for p in products) / sum(best),
+            "changes_of_list_price": self._changes,
+            "margin_per_decision_at_list_prices": compared.baseline / max(compared.decisions, 1),
+            "products_led_by_the_best_price": int((margins[:, 0] == margins[:, 2]).sum()),
+            "share_of_best_margin_at_leading_prices": led / best if best else None,
+            "share_of_best_margin_at_the_control": listed / best if best else None,
         }
 
-    def _product(self, number: int, buys: np.ndarray) -> _Product:
-        today = self.rng.integers(10, 100)
-        prices, cost = (today * _STEPS).round(2), round(today * self.rng.uniform(0.3, 0.6), 2)
-        names = [f"{price:.2f}" for price in prices]
-        name = self.define(
-            f"product-{number:03}",
-            {"max": _MOST_UNITS, "aggregate": "sum", "clip": True, "window": "1h"},
-            arms=[{"name": name, "price": float(name), "unit_cost": cost} for name in names],
-            control=names[_CONTROL],
-            holdout=_HOLDOUT,
-            sticky="24h",
-        )
-        margins = ((prices - cost) * buys * _units_kept()).tolist()
-        rate, margin = (dict(zip(names, each, strict=True)) for each in (buys.tolist(), margins))
-        return _Product(name, rate, margin, max(margins), margins[_CONTROL])
+    def _visit(self) -> Visit:
+        if self.rng.random() < self.repricing:
+            factor = self.rng.lognormal(0, _REPRICING_SPREAD)
+            self.prices.reprice(int(self.rng.integers(len(self.prices))), factor)
+            self._changes += 1
+        while True:
+            shopper, product = next(self._views)
+            offer, before = self.prices[product], shopper.viewed.get(product)
+            # We must know which decision an order goes to. So a view is skipped if it could race
+            # with an earlier one, or would replace a decision whose orders may be on their way.
+            if product not in shopper.viewed or (
+                before and (before.list_price == offer.item["price"] or not before.ordered)
+            ):
+                break
+        shopper.viewed[product] = None
+        request = self.about(offer)[0] | {"unit": shopper.unit}
+        return Visit(request, partial(self._react, shopper, product, offer, before))
 
-    def _return(self, first: Json, decision: Json) -> tuple[()]:
-        self._returns += 1
-        same = all(decision[field] == first[field] for field in ("decision_id", "price"))
-        self.totals.expect(same, "a returning visitor got a new decision")
-        return ()
-
-    def _react(self, product: _Product, request: Json, decision: Json) -> Iterator[Delivery]:
-        arm, luck = decision["arm"], self.luck
-        served = self.totals.served(product.name, arm, _MOST_UNITS)
-        served.count()
-        held_out = decision["reason"] == "holdout"
-        self.totals.earn(product.margin[arm], product.best, product.today, compared=not held_out)
-        product.visited.append((request, decision))
-        if luck.random() >= product.buys[arm]:
+    def _react(
+        self, shopper: Shopper, product: int, offer: Offer, before: Shown | None, decision: Json
+    ) -> Iterator[Delivery]:
+        totals, arm, listed = self.totals, decision["arm"], offer.item["price"]
+        shown = decision["decision_id"], decision["price"]
+        if before and before.list_price == listed:
+            self._returns += 1
+            totals.expect(shown == before[:2], "a returning visitor got a new decision")
+            shopper.viewed[product] = before
             return
-        events = {"order": luck.choices(list(_ORDERS), list(_ORDERS.values()))[0]}
-        if luck.random() < _REFUNDS:
-            events["refund"] = -events["order"]
-        if luck.random() < _SECOND_ORDERS:
-            events["second-order"] = 1
+        held_out = decision["reason"] == "holdout"
+        self.check_holdout(shopper, held_out)
+        totals.expect(arm == CONTROL or not held_out, "a held-out visitor got another price")
+        totals.expect(isclose(decision["price"], offer.price[arm]), "a price was not its arm's")
+        about = self.about(offer)[1] | {"unit": shopper.unit}
+        served = totals.served(about["experiment"], arm, MOST_UNITS)
+        served.count()
+        margin, keenness = offer.margin, shopper.keenness
+        earned, best, today = margin[arm], max(margin.values()), margin[CONTROL]
+        totals.earn(earned * keenness, best * keenness, today * keenness, compared=not held_out)
+        ordered = self.luck.random() < offer.buys[arm] * keenness
+        shopper.viewed[product] = Shown(*shown, listed, ordered)
         delay = 0.0
-        for kind, units in events.items():
+        for kind, units in purchase(self.luck).items() if ordered else ():
             delay += self.delay()
             # The checkout knows the visitor and the order, but not the decision's id.
-            body = {"event_id": f"{request['unit']}-{kind}", "time": stamp(time.time() + delay)}
-            yield delay, Event(request | body | {"reward": units}, served)
+            body = {"event_id": f"{shopper.unit}-{kind}", "time": stamp(time.time() + delay)}
+            yield delay, Event(about | body | {"reward": units}, served)
+
+    def check_holdout(self, shopper: Shopper, held_out: bool) -> None:
+        alike = shopper.held_out in (None, held_out)
+        self.totals.expect(alike, "a visitor was held out for only some products")
+        shopper.held_out = held_out

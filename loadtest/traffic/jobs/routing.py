@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from loadtest.traffic.jobs.base import LONGEST_DELAY, Delivery, Job, JobOptions, Visit, stamp
+from loadtest.traffic.jobs.base import LONGEST_DELAY, Call, Delivery, Job, JobOptions, Visit, stamp
 from loadtest.traffic.totals import Event, Json
 
 TIMEOUT = 2000.0
@@ -48,7 +48,7 @@ class Routing(Job):
     def visits(self, count: int) -> list[Visit]:
         return [Visit({"experiment": self._name}, partial(self._react, time.time()))] * count
 
-    def findings(self, stats: dict[str, Json]) -> Json:
+    def findings(self, stats: dict[str, Json], call: Call) -> Json:
         arms = stats[self._name]["arms"]
         return {
             "true_cost": _COSTS,

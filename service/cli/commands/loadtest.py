@@ -16,7 +16,7 @@ from service.cli.arguments import (
     seed_option,
 )
 from service.cli.exits import ConflictError, RefusedError
-from service.cli.files import FILE, reading, table_options
+from service.cli.files import FILE, reading, remark, table_options
 from service.cli.output import plural, print_json, print_table, printable, progress_bar
 from service.cli.policy_specs import PolicySpec, PolicyType
 from service.cli.remote import Remote, remote_options
@@ -32,10 +32,11 @@ _WORLD_OPTIONS = {
     "clicks": {"rates"},
     "headlines": {"file", "size"},
     "carousel": {"size", "day"},
-    "pricing": {"size"},
+    "pricing": {"file", "size", "holdout"},
     "routing": set(),
 }
 _FEWEST_ITEMS = 100
+_MOST_SIZE, _MOST_IN_A_CATALOGUE = 5000, 1_000_000
 _DIFFERENCES_SHOWN = 10
 
 
@@ -64,13 +65,18 @@ _DIFFERENCES_SHOWN = 10
 @click.option(
     "--rates", type=NumberList(), help="clicks: each arm's.  [default: 0.02,0.03,0.04,0.05]"
 )
-@click.option("--file", type=FILE, help="headlines: the Upworthy archive's table.")
+@click.option(
+    "--file", type=FILE, help="headlines: the Upworthy archive's table. pricing: weekly sales."
+)
 @click.option(
     "--size",
-    type=click.IntRange(1, 5000),
+    type=click.IntRange(1, _MOST_IN_A_CATALOGUE),
     help="How many headline tests (20), items in the carousel (2000) or products (300).",
 )
 @click.option("--day", type=click.IntRange(100), help="carousel: visits a day.  [default: 10000]")
+@click.option(
+    "--holdout", type=NumberRange(0, 0.5), help="pricing: the share held out.  [default: 0.1]"
+)
 @click.option("--name", help="What the experiments' names start with.  [default: a new one]")
 @click.option("--keep", is_flag=True, help="Leave the experiments in the service afterwards.")
 @seed_option
@@ -138,7 +144,6 @@ def _stop_on_signals() -> threading.Event:
 def _job(world: str, job_options: "JobOptions", conventions: Conventions, **given: Any) -> "Job":
     from loadtest.traffic.jobs.carousel import Carousel
     from loadtest.traffic.jobs.clicks import Clicks
-    from loadtest.traffic.jobs.pricing import Pricing
     from loadtest.traffic.jobs.routing import Routing
     from service.files.worlds import HEADLINE_COLUMNS, headline_rates
 
@@ -146,6 +151,10 @@ def _job(world: str, job_options: "JobOptions", conventions: Conventions, **give
         if given[option] is not None:
             raise click.UsageError(f"--{option} has no meaning for {world}.")
     size = given["size"]
+    is_catalogue = world == "pricing" and job_options.policy["name"] in ("auto", "uniform")
+    if size and size > _MOST_SIZE and not is_catalogue:
+        cause = f"at most {_MOST_SIZE}, except for pricing under auto or uniform"
+        raise click.BadParameter(cause, param_hint="--size")
     match world:
         case "clicks":
             if not all(0 <= rate <= 1 for rate in given["rates"] or ()):
@@ -162,8 +171,29 @@ def _job(world: str, job_options: "JobOptions", conventions: Conventions, **give
                 raise click.BadParameter(f"at least {_FEWEST_ITEMS} items", param_hint="--size")
             return Carousel(job_options, size or 2000, given["day"] or 10_000)
         case "pricing":
-            return Pricing(job_options, size or 300)
+            return _pricing(job_options, is_catalogue, conventions, **given)
     return Routing(job_options)
+
+
+def _pricing(
+    job_options: "JobOptions", is_catalogue: bool, conventions: Conventions, **given: Any
+) -> "Job":
+    from loadtest.traffic.jobs.price_list import PriceList
+    from loadtest.traffic.jobs.pricing import HOLDOUT, Pricing, invented_shop
+    from loadtest.traffic.jobs.single_products import SingleProducts
+    from service.files.weekly_sales import SALES_COLUMNS, read_shop
+
+    if given["file"] is None:
+        prices = invented_shop(given["size"] or 300, job_options.seed)
+    else:
+        most = given["size"] or (_MOST_IN_A_CATALOGUE if is_catalogue else _MOST_SIZE)
+        with reading(given["file"], SALES_COLUMNS, conventions) as rows:
+            prices = PriceList(*read_shop(rows, most))
+    holdout = HOLDOUT if given["holdout"] is None else given["holdout"]
+    if is_catalogue:
+        return Pricing(job_options, prices, holdout)
+    remark(f"{job_options.policy['name']} cannot price a catalogue, so each product learns alone")
+    return SingleProducts(job_options, prices, holdout)
 
 
 def _print(report: dict[str, Any]) -> None:
