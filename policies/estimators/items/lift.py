@@ -38,7 +38,6 @@ _RAREST, _LARGEST, _FURTHEST = 1e-6, 1e30, 20.0
 def notes(
     *,
     bucket: Ints,
-    probability: Floats | None = None,
     served_control: Bools,
     control_probability: Floats,
     control_margin: Floats,
