@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import click
 
 from loadtest.benchmark import BenchmarkError
+from loadtest.benchmark.catalogue import print_catalogue
 from loadtest.benchmark.jobs import print_jobs
 from loadtest.benchmark.latency import print_latency
 from loadtest.benchmark.shapes import SHAPES
@@ -12,7 +13,7 @@ from loadtest.benchmark.throughput import print_throughput
 from loadtest.printing import machine
 from loadtest.programs import MissingProgram
 
-_TABLES = ("throughput", "latency", "jobs")
+_TABLES = ("throughput", "latency", "jobs", "catalogue")
 _PEERS = {"river": "river", "vw": "vowpalwabbit"}
 _COUNT = click.IntRange(min=1)
 
@@ -31,6 +32,7 @@ def _row_names(_: click.Context, __: click.Parameter, text: str | None) -> list[
 @click.option("--repeats", type=_COUNT, default=3, help="Runs of each row or job, for a median.")
 @click.option("--decisions", type=_COUNT, default=100_000, help="The usual size of a log.")
 @click.option("--experiments", type=_COUNT, default=100, help="The usual number of experiments.")
+@click.option("--items", type=_COUNT, default=100_000, help="The usual size of a catalogue.")
 @click.option(
     "--attach",
     metavar="COMMAND",
@@ -43,6 +45,7 @@ def main(
     repeats: int,
     decisions: int,
     experiments: int,
+    items: int,
     attach: str | None,
 ) -> None:
     """Measure manyarms and its baselines on this machine, and print Markdown tables."""
@@ -59,6 +62,8 @@ def main(
             print_latency(duration, decisions, 10 * experiments)
         if "jobs" in tables:
             print_jobs(decisions, experiments, repeats)
+        if "catalogue" in tables:
+            print_catalogue(items, duration)
     except (BenchmarkError, MissingProgram) as error:
         raise click.ClickException(str(error)) from None
 

@@ -20,13 +20,13 @@ _ARMS = 1000
 _DECISIONS_EACH = 10
 
 
-def _get(system: MeasuredSystem, path: str) -> float:
+def time_get(system: MeasuredSystem, path: str) -> float:
     start = perf_counter()
     system.call("GET", path)
     return perf_counter() - start
 
 
-def _command(system: MeasuredSystem, *arguments: str) -> float:
+def time_command(system: MeasuredSystem, *arguments: str) -> float:
     environment = clean_environment() | {
         "MANYARMS_URL": system.server.url,
         "MANYARMS_KEY": system.key,
@@ -45,7 +45,7 @@ def _command(system: MeasuredSystem, *arguments: str) -> float:
     return perf_counter() - start
 
 
-def _start_up(system: MeasuredSystem) -> float:
+def time_start_up(system: MeasuredSystem) -> float:
     start = perf_counter()
     with Service(system.redis.url):
         return perf_counter() - start
@@ -54,33 +54,36 @@ def _start_up(system: MeasuredSystem) -> float:
 def _log_jobs(system: MeasuredSystem, shape: Shape, decisions: int) -> Timings:
     [name] = shape.experiment_names
     yield from _arm_jobs(system, shape, decisions)
-    yield "`manyarms export`", _command(system, "export", name, "--output", "log.jsonl")
+    yield "`manyarms export`", time_command(system, "export", name, "--output", "log.jsonl")
     log = system.server.folder / "log.jsonl"
     with log.open() as lines:
         if (exported := sum(1 for _ in lines)) < decisions:
             raise BenchmarkError(f"the export has {exported} of {decisions} decisions")
-    yield "`manyarms evaluate`", _command(system, "evaluate", name)
+    yield "`manyarms evaluate`", time_command(system, "evaluate", name)
     system.call("PUT", "/experiments/imported", shape.definition)
-    yield "`manyarms import`", _command(system, "import", "imported", log.name)
+    yield "`manyarms import`", time_command(system, "import", "imported", log.name)
     system.call("DELETE", "/experiments/imported")
     log.unlink()
-    yield "`manyarms backup`", _command(system, "backup", "backup")
+    yield "`manyarms backup`", time_command(system, "backup", "backup")
     with RedisServer() as empty:
-        yield "`manyarms restore`", _command(system, "restore", "backup", "--redis-url", empty.url)
+        yield (
+            "`manyarms restore`",
+            time_command(system, "restore", "backup", "--redis-url", empty.url),
+        )
     (system.server.folder / "backup").unlink()
-    yield "start-up", _start_up(system)
+    yield "start-up", time_start_up(system)
 
 
 def _arm_jobs(system: MeasuredSystem, shape: Shape, decisions: int) -> Timings:
     [name] = shape.experiment_names
-    yield "stats", _get(system, f"/experiments/{name}/stats")
-    yield "the console's page of one experiment", _get(system, f"/console/experiments/{name}")
+    yield "stats", time_get(system, f"/experiments/{name}/stats")
+    yield "the console's page of one experiment", time_get(system, f"/console/experiments/{name}")
 
 
 def _fleet_jobs(system: MeasuredSystem, shape: Shape, decisions: int) -> Timings:
-    yield "a scrape of `/metrics`", _get(system, "/metrics")
-    yield "the console's list", _get(system, "/console/experiments")
-    yield "start-up", _start_up(system)
+    yield "a scrape of `/metrics`", time_get(system, "/metrics")
+    yield "the console's list", time_get(system, "/console/experiments")
+    yield "start-up", time_start_up(system)
 
 
 def _medians(jobs: Jobs, shape: Shape, decisions: int, repeats: int) -> dict[str, float]:

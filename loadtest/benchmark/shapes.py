@@ -23,6 +23,7 @@ class Shape:
     arms: int = 10
     experiments: int = 1
     priced: bool = False
+    items: int = 0
     features: int = 0
     slate: int = 0
     batch: int = 0
@@ -44,6 +45,12 @@ class Shape:
         if self.priced:
             definition["arms"] = [
                 {"name": arm, "price": 10 + 2 * index} for index, arm in enumerate(self.rates)
+            ]
+        if self.items:
+            definition["items"] = {"category": "category", "brand": "category"}
+            definition["arms"] = [
+                {"name": arm, "multiplier": (8 + index) / 10}
+                for index, arm in enumerate(self.rates)
             ]
         if self.policy:
             definition["policy"] = self.policy
@@ -73,6 +80,7 @@ def _policy_shape(policy: type[Policy]) -> Shape:
 
 PLAIN = Shape("plain", "plain FastAPI + Redis", baseline="plain")
 DEFAULT = Shape("default", "the default policy")
+CATALOGUE = Shape("catalogue", "a catalogue of 100,000 items", arms=6, priced=True, items=100_000)
 
 SHAPES = {
     shape.name: shape
@@ -86,6 +94,7 @@ SHAPES = {
         Shape("arms", "1,000 arms", arms=1000),
         Shape("experiments", "200 experiments", experiments=200),
         Shape("sticky", "sticky prices, a new unit each time", priced=True),
+        CATALOGUE,
         Shape("context", "16 context features", features=16),
         Shape("slates", "slates of 5 from 2,000 arms", arms=2000, slate=5),
         Shape("batches", "batches of 100, counted in items", batch=100),

@@ -41,6 +41,10 @@ class MeasuredSystem:
     def create(self, shape: Shape) -> None:
         for name in shape.experiment_names:
             self.call("PUT", f"/experiments/{name}", shape.definition)
+            for start in range(1, shape.items + 1, _BATCH):
+                numbers = range(start, min(start + _BATCH, shape.items + 1))
+                visits = [{"experiment": name, "unit": "first", "item": _item(n)} for n in numbers]
+                self.call("POST", "/choose/batch", {"requests": visits})
 
     def stats(self, shape: Shape) -> list[dict[str, Any]]:
         names = shape.experiment_names
@@ -92,6 +96,12 @@ def _baseline(module: str, redis: RedisServer, key: str) -> Server:
         *("--no-access-log", "--no-server-header", "--no-proxy-headers"),
     ]
     return server
+
+
+def _item(number: int) -> dict[str, Any]:
+    """As in traffic.lua."""
+    price, features = 10 + number % 90, {"category": f"c{number % 50}", "brand": f"b{number % 997}"}
+    return {"id": f"item-{number}", "price": price, "unit_cost": price / 2, "features": features}
 
 
 def fill(system: MeasuredSystem, shape: Shape, decisions: int) -> None:

@@ -70,7 +70,7 @@ def check_stats(system: MeasuredSystem, shape: Shape, results: Sequence[WrkResul
     applied = sum(result.applied for result in results)
     rewards = sum(result.rewards for result in results)
     bounds = {
-        "decisions": (chosen * slots, (chosen + in_flight) * slots),
+        "decisions": (chosen * slots + shape.items, (chosen + in_flight) * slots + shape.items),
         "observations": (applied, chosen),
         "reward_sum": (rewards - (chosen - applied), rewards),
     }

@@ -36,6 +36,12 @@ local function choice()
     units = units + 1
     body = body .. ',"unit":"user-' .. options.seed .. "-" .. units .. '"'
   end
+  if options.items > 0 then
+    local n = math.random(options.items)
+    body = body .. string.format(
+      ',"item":{"id":"item-%d","price":%d,"unit_cost":%g,"features":{"category":"c%d","brand":"b%d"}}',
+      n, 10 + n % 90, (10 + n % 90) / 2, n % 50, n % 997)
+  end
   if options.slate > 0 then body = body .. ',"count":' .. options.slate end
   if options.features > 0 then
     local values = {}
@@ -119,8 +125,8 @@ end
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(
-    "result %d %d %d %d %d %d %d %s",
+    "result %d %d %d %d %d %d %d %d %s",
     thread:get("chosen"), thread:get("applied"), thread:get("rewards"),
     thread:get("wrong") + errors.connect + errors.read + errors.write + errors.timeout,
-    summary.duration, latency:percentile(50), latency:percentile(99), thread:get("example")))
+    summary.duration, latency:percentile(50), latency:percentile(99), latency.max, thread:get("example")))
 end

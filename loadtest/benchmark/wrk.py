@@ -22,6 +22,7 @@ class WrkResult:
     seconds: float
     p50_ms: float
     p99_ms: float
+    slowest_ms: float
 
     @property
     def per_second(self) -> float:
@@ -30,7 +31,7 @@ class WrkResult:
 
 def run_wrk(system: MeasuredSystem, shape: Shape, seconds: int, seed: int) -> WrkResult:
     """Runs on one server need different seeds, or their sticky units would repeat."""
-    counts = ("experiments", "priced", "features", "slate", "batch", "full_feedback")
+    counts = ("experiments", "priced", "items", "features", "slate", "batch", "full_feedback")
     options = {
         "name": shape.name,
         "seed": seed,
@@ -48,8 +49,10 @@ def run_wrk(system: MeasuredSystem, shape: Shape, seconds: int, seed: int) -> Wr
     _, found, result = finished.stdout.partition("\nresult ")
     if not found:
         raise BenchmarkError(f"wrk failed: {finished.stdout}{finished.stderr}")
-    *numbers, example = result.split(" ", 7)
-    chosen, applied, rewards, wrong, duration_us, p50_us, p99_us = map(int, numbers)
+    *numbers, example = result.split(" ", 8)
+    chosen, applied, rewards, wrong, duration_us, *latencies_us = map(int, numbers)
     if wrong:
         raise BenchmarkError(f"{wrong} failed or unreal answers. {example.strip()}")
-    return WrkResult(chosen, applied, rewards, duration_us / 1e6, p50_us / 1e3, p99_us / 1e3)
+    return WrkResult(
+        chosen, applied, rewards, duration_us / 1e6, *(us / 1e3 for us in latencies_us)
+    )

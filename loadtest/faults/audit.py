@@ -79,18 +79,21 @@ def audit(
     findings: Findings,
     fails_over: bool = False,
 ) -> None:
-    """Audits an idle experiment in which no window has closed. `stats` has one for each replica.
+    """Audits an idle experiment in which no window has closed. `stats` has one for each replica,
+    and for a catalogue its items in `item_list`.
 
     With `fails_over`, a decision may be lost before its first reward is acknowledged.
     """
     flag, unseen, strays = findings.violations.append, dict(record.decisions), []
     totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    by_item: Counter[str] = Counter()
     for row in log:
         id_, reward = row["decision_id"], row["reward"]
         if row["status"] != "void":
             totals[row["arm"]].update(
                 decisions=1, observations=reward is not None, reward_sum=reward or 0
             )
+            by_item.update([row["item"]] if "item" in row else [])
         if decision := unseen.pop(id_, None):
             findings.counts["decisions"] += 1
             findings.counts["rewards"] += sum(event.acknowledged for event in decision.events)
@@ -115,6 +118,9 @@ def audit(
         else:
             flag((WRONG, f"{id_} is not in the log: {decision}"))
     for report in stats:
+        listed = Counter({item["id"]: item["decisions"] for item in report.get("item_list", ())})
+        for item in (listed - by_item) | (by_item - listed):
+            flag((DISAGREED, f"item {item}: {listed[item]} decisions / {by_item[item]}"))
         for arm in report["arms"].keys() | totals.keys():
             for figure in ("decisions", "observations", "reward_sum"):
                 told, logged = report["arms"].get(arm, {}).get(figure, 0), totals[arm][figure]

@@ -23,11 +23,18 @@ Owed = list[tuple[SentReward, Json]]
 
 _MOST = 1_000
 _ARMS = ["a", "b", "c", "d"]
+MULTIPLIERS = dict(zip("abcdef", (1, 0.9, 1.1, 1.2, 0.8, 1.3), strict=True))
 EXPERIMENTS: dict[str, Json] = {
     "plain": {"arms": _ARMS, "reward": {"max": _MOST}},
     "orders": {"arms": _ARMS, "policy": "ucb", "reward": {"max": 3 * _MOST, "aggregate": "sum"}},
     "sticky": {"arms": _ARMS, "policy": "thompson", "reward": {"max": _MOST}, "sticky": 1},
     "slates": {"arms": _ARMS, "reward": {"max": _MOST}, "context": {"age": "number"}},
+    "prices": {
+        "arms": [{"name": arm, "multiplier": MULTIPLIERS[arm]} for arm in _ARMS],
+        "items": {"category": "category"},
+        "reward": {"max": _MOST},
+        "sticky": 1,
+    },
 }
 _CALLERS = 4
 _BATCHES = (1, 1, 10, 50, 200)
@@ -42,6 +49,10 @@ def request_for(name: str, rng: Random) -> Json:
         return request | {"unit": rng.randbytes(8).hex()}
     if name == "sticky":
         return request | {"unit": str(rng.randrange(2_000))}
+    if name == "prices":
+        number = rng.randrange(3_000)
+        item = {"id": str(number), "price": 20, "features": {"category": number % 7}}
+        return request | {"unit": str(rng.randrange(20)), "item": item}
     if name == "slates":
         return request | {"count": 2, "context": {"age": rng.randrange(90)}}
     return request

@@ -14,6 +14,7 @@ from loadtest.faults.deployment import Deployment
 from loadtest.faults.operations import wait_until_healthy
 from loadtest.faults.scenarios import FAULTS, FLUSH
 from loadtest.printing import progress
+from loadtest.servers import Service
 
 _VOIDING_SECONDS = 1.5
 
@@ -86,7 +87,19 @@ def _audit(deployment: Deployment, records: CallerRecords, findings: Findings) -
         path, stats = f"/experiments/{name}", []
         for replica in deployment.replicas:
             stats.append(deployment.call(replica, "GET", f"{path}/stats").raise_for_status().json())
+            if "items" in stats[-1]:
+                stats[-1]["item_list"] = _items(deployment, replica, path)
         url = f"{deployment.replicas[0].url}{path}/decisions"
         with deployment.http.stream("GET", url) as response:
             log = map(from_json, response.raise_for_status().iter_lines())
             audit(record, log, stats, findings, fails_over=deployment.kind != "standalone")
+
+
+def _items(deployment: Deployment, replica: Service, path: str) -> list[object]:
+    items: list[object] = []
+    cursor = ""
+    while cursor is not None:
+        reply = deployment.call(replica, "GET", f"{path}/items?limit=1000&cursor={cursor}")
+        page = reply.raise_for_status().json()
+        items, cursor = items + page["items"], page["next"]
+    return items

@@ -14,7 +14,7 @@ import psutil
 from redis import RedisError
 
 from loadtest.faults.audit import STUCK
-from loadtest.faults.callers import EXPERIMENTS, Callers
+from loadtest.faults.callers import EXPERIMENTS, MULTIPLIERS, Callers
 from loadtest.faults.deployment import REDIS_KINDS
 from loadtest.faults.operations import (
     cut_off,
@@ -286,7 +286,10 @@ def reset(callers: Callers, rng: Random) -> None:
 @_fault()
 def change_arms(callers: Callers, rng: Random) -> None:
     for name in 3 * list(EXPERIMENTS):
-        arms = rng.sample("abcdef", rng.randint(2, 6))
+        names = rng.sample("abcdef", rng.randint(2, 6))
+        arms: list[object] = [*names]
+        if "items" in EXPERIMENTS[name]:
+            arms = [{"name": arm, "multiplier": MULTIPLIERS[arm]} for arm in sorted({"a", *names})]
         _manage(callers, rng, "PUT", f"/experiments/{name}/arms", {"arms": arms})
         time.sleep(0.03)
 

@@ -19,6 +19,9 @@ from service.store.format.records import forced_record, pack_records
 _DRAWN_AHEAD = 64
 _MOST_CELLS = 2**17
 """Requests x arms in one query, so that its arrays stay in the processor's cache."""
+_REFIT_SHARE, _MOST_UNFITTED = 0.02, 20_000
+"""What items share is costly to fit and changes slowly, so its fit may lack this share of the
+traffic, up to so many events. Each item's own sales count as soon as they are folded."""
 
 
 class Drawer:
@@ -34,6 +37,8 @@ class Drawer:
         self._edits = self._events = -1
         self._refitted = 0.0
         """When the strategy was made. `_edits` and `_events` are the state's at that time."""
+        self._refit_at = 0.0
+        """The state's events at which a catalogue's fit is out of date."""
         self._turns = 1
         """How many decisions the strategy should expect to serve."""
         self._ahead: list[Slot] = []
@@ -55,10 +60,11 @@ class Drawer:
             self._turns = max(self._turns, decisions, _DRAWN_AHEAD)
             return
         state.fold()
-        if state.pricing:
-            self._fit = state.pricing.catalogue.fit()
-        else:
+        if not state.pricing:
             self._strategy = learned.strategy(now_ms / 1000, self._pace.rng)
+        elif not same or state.events >= self._refit_at:
+            self._fit = state.pricing.catalogue.fit()
+            self._refit_at = state.events + min(_REFIT_SHARE * learned.made, _MOST_UNFITTED)
         self._turns = max(decisions, _DRAWN_AHEAD if self._pace.busy else 1)
         self._state, self._edits, self._events = state, state.edits, state.events
         self._ahead, self._drawn, self._allotted, self._exposures = [], 0, 0.0, np.ones(1)
