@@ -37,16 +37,17 @@ class PriceSteps:
     control: int | None = None
 
     def prices(self, terms: ItemTerms) -> Floats:
-        """(n, K). A price that is out of bounds moves towards the list price, at most to there."""
+        """(n, K): for each step, the nearest of the list price and the allowed rounded prices."""
         listed, cost, lowest, highest = (column[:, None] for column in terms)
         lowest = np.maximum(np.where(np.isnan(lowest), cost, lowest), self.step * 10 * _SLACK)
         first = np.ceil((lowest - self.ending) / self.step - _SLACK)
         last = np.floor((highest - self.ending) / self.step + _SLACK)
-        nearest = np.floor((listed * self.multipliers - self.ending) / self.step + 0.5 + _SLACK)
+        exact = listed * self.multipliers
+        nearest = np.floor((exact - self.ending) / self.step + 0.5 + _SLACK)
         steps = np.where(self.multipliers < 1, np.maximum(nearest, first), np.fmin(nearest, last))
         prices = (steps * self.step + self.ending).round(_DIGITS)
-        allowed = (prices >= lowest) & ~(prices > highest) & (listed > 0)
-        return np.where(allowed & ((prices - listed) * (self.multipliers - 1) > 0), prices, listed)
+        allowed = (prices >= lowest) & ~(prices > highest)
+        return np.where(allowed & (np.abs(prices - exact) < np.abs(listed - exact)), prices, listed)
 
     def distinct(self, prices: Floats, eligible: Bools) -> Bools:
         """(n, K): of eligible arms with one price, only the control or the nearest to 1 stays."""

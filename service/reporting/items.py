@@ -1,7 +1,6 @@
 """A catalogue's items with their recommended prices, a page at a time."""
 
-import heapq
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -32,7 +31,7 @@ class ItemList:
         state.fold()
         self._experiment, self._pricing, self._pace = experiment, experiment.pricing, pace
         self._catalogue = state.pricing.catalogue
-        self._table, self._fit = self._catalogue.table, self._catalogue.fit()
+        self._table, self._fit = self._catalogue.table, state.pricing.fit()
 
     def one(self, id_: str) -> schemas.ItemStats:
         if not (found := self._describe([id_])):
@@ -77,20 +76,19 @@ class ItemList:
         return ordered
 
     async def _most_visited(self, search: str, count: int) -> list[str]:
-        top: list[tuple[int, str]] = []
-        async for some in self._counts(search):
-            top = heapq.nsmallest(count, top + some)
-        return [id_ for _, id_ in top]
-
-    async def _counts(self, search: str) -> AsyncIterator[list[tuple[int, str]]]:
-        """The matching ids, each after its negated count of decisions."""
         table = self._table
+        top: list[tuple[int, str]] = []
         for start in range(0, len(table.ids), _IDS_AT_ONCE):
             async with self._pace.step():
                 ids = table.ids[start : start + _IDS_AT_ONCE]
-                counts = (-table.rows["decisions"][start : start + len(ids)]).tolist()
-                pairs = zip(counts, ids, strict=True)
-                yield [pair for pair in pairs if pair[1] and search in pair[1].casefold()]
+                negated = -table.rows["decisions"][start : start + len(ids)]
+                rows = np.flatnonzero(negated <= (top[-1][0] if len(top) == count else 0))
+                pairs = zip(
+                    negated[rows].tolist(), map(ids.__getitem__, rows.tolist()), strict=True
+                )
+                top += [(n, id_) for n, id_ in pairs if id_ and search in id_.casefold()]
+                top = sorted(top)[:count]
+        return [id_ for _, id_ in top]
 
     def _describe(self, ids: Sequence[str]) -> list[schemas.ItemStats]:
         """Leaves out those that are not in the table."""

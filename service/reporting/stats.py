@@ -187,7 +187,7 @@ def feedback_of(figures: Figures) -> schemas.FeedbackStats:
 
 def _beliefs(figures: Figures) -> dict[str, float | None]:
     if figures.state.pricing:
-        return figures.state.pricing.catalogue.fit().beliefs()
+        return figures.state.pricing.fit().beliefs()
     problem, (tables, _) = figures.experiment.problem, figures.learned.weighted_state(figures.now)
     return {
         name: problem.worst + value * (problem.best - problem.worst)

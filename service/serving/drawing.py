@@ -63,7 +63,7 @@ class Drawer:
         if not state.pricing:
             self._strategy = learned.strategy(now_ms / 1000, self._pace.rng)
         elif not same or state.events >= self._refit_at:
-            self._fit = state.pricing.catalogue.fit()
+            self._fit = state.pricing.fit()
             self._refit_at = state.events + min(_REFIT_SHARE * learned.made, _MOST_UNFITTED)
         self._turns = max(decisions, _DRAWN_AHEAD if self._pace.busy else 1)
         self._state, self._edits, self._events = state, state.edits, state.events

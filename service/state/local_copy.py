@@ -176,7 +176,7 @@ class LocalCopy:
             catalogue = await self._items.load(new.pricing.catalogue, last, new.position)
             if catalogue is None:
                 return
-            new.pricing.catalogue = catalogue
+            new.pricing.use(catalogue)
         self._start_from(new)
 
     def _start_from(self, state: State) -> None:

@@ -8,6 +8,7 @@ from policies.core.problem import Floats
 from policies.core.totals import COUNT, SQUARES, SUM
 from policies.estimators.items.lift import ItemLift
 from policies.items.catalogue import Catalogue
+from policies.items.demand import DemandFit
 from policies.items.prices import log_ratios
 from policies.items.table import UNKNOWN
 from policies.items.visits import PastSales, Sales
@@ -31,6 +32,15 @@ class PricingState:
         self.lift = ItemLift(saved.item_lift if saved else None)
         self.last_part = saved.last_part if saved else None
         """Of the snapshot that this was made from."""
+        self._fit: DemandFit | None = None
+
+    def fit(self) -> DemandFit:
+        self._fit = self._fit or self.catalogue.fit()
+        return self._fit
+
+    def use(self, catalogue: Catalogue) -> None:
+        """Go on with the same catalogue, but with another table of items."""
+        self.catalogue, self._fit = catalogue, None
 
     def adopt(self, experiment: Experiment, made: int) -> None:
         """Decisions from this number on are made under that definition."""
@@ -43,7 +53,7 @@ class PricingState:
     ) -> Floats:
         """Learn from events up to this journal entry. Returns their (n, 3) changes to regret."""
         catalogue, items = self.catalogue, [each.item or () for each in details]
-        catalogue.table.stamp = entry
+        catalogue.table.stamp, self._fit = entry, None
         if len(made := np.flatnonzero(events.created)):
             described = self._codec.arrays([items[index] for index in made.tolist()])
             catalogue.describe(described, events.time[made], events.number[made])
@@ -64,7 +74,7 @@ class PricingState:
         self, experiment: Experiment, rows: ImportedRows, now: float, made: int, entry: int
     ) -> None:
         items, count = self._codec.arrays(rows.items), len(rows.items)
-        self.catalogue.table.stamp = entry
+        self.catalogue.table.stamp, self._fit = entry, None
         past = PastSales(
             rows=self.catalogue.describe(items, np.full(count, now), np.full(count, made), True),
             contexts=experiment.item_contexts(rows.contexts),

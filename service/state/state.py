@@ -90,7 +90,7 @@ class State:
     def give_up_items(self) -> None:
         """Leave the table of items to a later state. This one can then only give fallbacks."""
         if self.pricing:
-            self.pricing.catalogue = self.pricing.catalogue.with_table(None)
+            self.pricing.use(self.pricing.catalogue.with_table(None))
             self._unfolded, self.position = UnfoldedTraffic(), Position(self.position.epoch)
 
     @property

@@ -23,6 +23,7 @@ def test_a_price_is_allowed_and_rounded_and_on_its_own_side_of_the_list_price(te
     assert prices[3] == listed
     assert ((prices - listed) * (MULTIPLIERS - 1) >= 0).all()
     assert (np.diff(prices) >= 0).all()
+    assert (np.abs(prices - listed) <= 2 * listed * np.abs(MULTIPLIERS - 1) + 1e-9).all()
     for price in set(prices.tolist()) - {listed}:
         assert price > 0
         assert is_allowed(price, *terms)

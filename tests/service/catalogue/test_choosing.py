@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.service.calls import batch, choose, log, ok, refused, send, stats, status
+from tests.service.calls import batch, choose, log, ok, refused, reward_all, send, stats, status
 from tests.service.catalogue.shop import ARMS, CATALOGUE, KETTLE, all_items, item, trade, visit
 
 
@@ -221,3 +221,35 @@ def test_the_fallback_is_the_list_price(start_redis, start_service, connect):
     decision = choose(api, "shop", unit="ann", item=KETTLE | {"price": 39.995})
     assert (decision["reason"], decision["arm"], decision["price"]) == ("fallback", "list", 39.995)
     assert choose(api, "shop", unit="ann", item=KETTLE, eligible=["+10%"])["price"] == 44
+
+
+@pytest.mark.parametrize("rules", [{"confirm": True}, {"reward": {"max": 5, "default": None}}, {}])
+def test_what_does_not_count_teaches_nothing(staged, rules):
+    """An order that is refunded, or a decision that is unconfirmed or has no default."""
+    reward = {"reward": CATALOGUE["reward"] | rules.get("reward", {})}
+    name, api = staged.create(**CATALOGUE | rules | reward, explore=1), staged.api
+    decisions = visit(api, name, map(item, [0, 1] * 150), range(300))
+    reward_all(api, decisions, lambda decision: int(decision["price"] == 44))
+    expected = all_items(api, name)
+    assert [each["recommended_price"] for each in expected] == [44, 44]
+    for event_id, units in [("more", 3), ("refund", -3)]:
+        for decision in decisions[:20]:
+            status(api, decision, units, event_id=event_id)
+        assert (
+            all_items(api, name)[0]["gain"] == pytest.approx(expected[0]["gain"], rel=1e-4)
+        ) == (units < 0)
+    if rules:
+        visit(api, name, map(item, [0, 1] * 150), range(300, 600))
+        assert all_items(api, name)[0]["gain"] == pytest.approx(expected[0]["gain"], rel=1e-4)
+
+
+def test_context_changes_the_price(staged, rng):
+    name = staged.create(**CATALOGUE, context={"member": [True, False]})
+    for turn in range(16):
+        member, units = bool(turn % 2), range(500 * turn, 500 * turn + 500)
+        items = map(item, rng.integers(100, size=500).tolist())
+        decisions = visit(staged.api, name, items, units, context={"member": member})
+        rates = {price: 0.3 * (price / 40) ** -(0.3 if member else 8) for price in (36, 40, 44)}
+        reward_all(staged.api, decisions, lambda d, r=rates: int(rng.random() < r[d["price"]]))
+        if turn >= 14:
+            assert sum(each["price"] == (44 if member else 36) for each in decisions) > 350

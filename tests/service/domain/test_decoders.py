@@ -43,7 +43,7 @@ def test_a_set_of_arms_survives_packing(ids):
 
 details = st.none() | st.tuples(
     st.text("aé\0", min_size=1), st.none(), st.none() | st.binary(min_size=1), st.none()
-).map(Details._make)
+).map(lambda fields: Details(*fields))
 
 
 def stored(slates):
