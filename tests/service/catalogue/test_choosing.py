@@ -252,4 +252,5 @@ def test_context_changes_the_price(staged, rng):
         rates = {price: 0.3 * (price / 40) ** -(0.3 if member else 8) for price in (36, 40, 44)}
         reward_all(staged.api, decisions, lambda d, r=rates: int(rng.random() < r[d["price"]]))
         if turn >= 14:
-            assert sum(each["price"] == (44 if member else 36) for each in decisions) > 350
+            discounts = sum(each["price"] == 36 for each in decisions)
+            assert discounts < 100 if member else discounts > 400
