@@ -5,7 +5,7 @@
 
 The shop adds each order to the stream. A refund is a negative quantity with an id of its own.
 
-    XADD orders * order_id 17 visitor ann quantity 2 time 2027-01-31T14:30:00Z
+    XADD orders * order_id 17 visitor ann item mug quantity 2 time 2027-01-31T14:30:00Z
 
 With Kafka, SQS or RabbitMQ the rules are the same: take `event_id` and `time` from the message, and
 acknowledge the message only after the service has answered. A crash then loses nothing.
@@ -32,8 +32,9 @@ def event_of(order: dict[str, str]) -> FeedbackEvent:
     if not math.isfinite(quantity := float(order["quantity"])):
         raise ValueError("the quantity is not finite")
     return {
-        "experiment": "mug-price",
+        "experiment": "prices",
         "unit": order["visitor"],
+        "item": order["item"],
         "event_id": order["order_id"],
         "reward": quantity,
         "time": order["time"],

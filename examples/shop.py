@@ -15,9 +15,10 @@ from uuid import uuid4
 from fastapi import Cookie, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse
 
-from manyarms_client import AsyncClient
+from manyarms_client import AsyncClient, Item
 
-USUAL_HEADLINE, USUAL_PRICE = "A good mug", 12.0
+USUAL_HEADLINE = "A good mug"
+MUG: Item = {"id": "mug", "price": 12, "unit_cost": 4, "features": {"category": "kitchen"}}
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,12 @@ async def product_page(
     visitor = visitor or uuid4().hex
     headline, pricing = await asyncio.gather(
         client.choose("headline", unit=visitor, default="plain"),
-        client.choose("mug-price", unit=visitor, default="usual"),
+        client.choose("prices", unit=visitor, item=MUG, default="list"),
     )
-    # A default is only a name: it has no payload and no price.
+    # A default is only a name: it has no payload, and its price is the list price.
     text = headline.payload["text"] if headline.payload else USUAL_HEADLINE
-    price = USUAL_PRICE if pricing.price is None else pricing.price
+    price = pricing.price
+    assert price is not None  # every decision for an item has one
     offers[visitor] = Offer(price, headline.decision_id, pricing.decision_id)
     page = HTMLResponse(
         f"<!doctype html><title>Mugs</title><h1>{escape(text)}</h1>"

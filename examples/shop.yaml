@@ -6,10 +6,10 @@ headline:
   control: plain
   sticky: 1h
 
-mug-price:
+prices:
   arms:
-    - {name: low, price: 9.00, unit_cost: 4.00}
-    - {name: usual, price: 12.00, unit_cost: 4.00}
-    - {name: high, price: 15.00, unit_cost: 4.00}
-  control: usual
+    - {name: -10%, multiplier: 0.9}
+    - {name: list, multiplier: 1}
+    - {name: +10%, multiplier: 1.1}
+  items: {category: category}
   reward: {max: 10, aggregate: sum, window: 24h}

@@ -15,7 +15,15 @@ from manyarms_client.errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from manyarms_client.models import ChooseRequest, Decision, FeedbackEvent, Status, Undelivered
+from manyarms_client.models import (
+    ChooseRequest,
+    Decision,
+    FeedbackEvent,
+    Item,
+    ListedItem,
+    Status,
+    Undelivered,
+)
 
 __all__ = [
     "AsyncClient",
@@ -25,6 +33,8 @@ __all__ = [
     "ConflictError",
     "Decision",
     "FeedbackEvent",
+    "Item",
+    "ListedItem",
     "ManyarmsError",
     "NotFoundError",
     "RefusedError",

@@ -6,7 +6,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import cache, partial, wraps
 from multiprocessing.util import Finalize
 from threading import Lock, Thread
@@ -17,7 +17,7 @@ from weakref import WeakSet
 import httpx
 
 from manyarms_client import deciding, forks, managing, wire
-from manyarms_client.models import FeedbackOptions, Undelivered
+from manyarms_client.models import FeedbackOptions, ListedItem, Undelivered
 from manyarms_client.outbox import Outbox, log_undelivered
 from manyarms_client.session import Pause, Session, Steps
 
@@ -113,6 +113,17 @@ class Client(_BaseClient):
     stats = _blocking(managing.stats)
     reset_experiment = _blocking(managing.reset_experiment)
     delete_experiment = _blocking(managing.delete_experiment)
+    get_item = _blocking(managing.get_item)
+    _page_of_items = _blocking(managing.page_of_items)
+
+    def list_items(self, name: str, *, search: str = "") -> Iterator[ListedItem]:
+        """A catalogue's items, or those whose ids hold `search`. Pages are fetched as needed."""
+        cursor = None
+        while True:
+            items, cursor = self._page_of_items(name, search, cursor)
+            yield from items
+            if cursor is None:
+                return
 
     def flush(self, timeout: float = _FLUSH_SECONDS) -> bool:
         """Wait for the background feedback given so far. False if time ran out first."""
@@ -194,6 +205,18 @@ class AsyncClient(_BaseClient):
     stats = _awaiting(managing.stats)
     reset_experiment = _awaiting(managing.reset_experiment)
     delete_experiment = _awaiting(managing.delete_experiment)
+    get_item = _awaiting(managing.get_item)
+    _page_of_items = _awaiting(managing.page_of_items)
+
+    async def list_items(self, name: str, *, search: str = "") -> AsyncIterator[ListedItem]:
+        """A catalogue's items, or those whose ids hold `search`. Use it with `async for`."""
+        cursor = None
+        while True:
+            items, cursor = await self._page_of_items(name, search, cursor)
+            for item in items:
+                yield item
+            if cursor is None:
+                return
 
     async def flush(self, timeout: float = _FLUSH_SECONDS) -> bool:  # noqa: ASYNC109
         """Wait for the background feedback given so far. False if time ran out first."""

@@ -1,6 +1,6 @@
 """Choosing and feedback. Each function becomes a method of both clients."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from operator import itemgetter
 from types import EllipsisType
@@ -116,5 +116,12 @@ def _send_batch(
 def _fallback(options: ChooseOptions) -> Decision:
     default, count = options.get("default"), options.get("count")
     arms = default if isinstance(default, list | tuple) else [str(default)]
-    slate = tuple(Decision(arm, None, 1.0, "fallback") for arm in arms[: count or 1])
+    price = _list_price(options.get("item"))
+    slate = tuple(Decision(arm, None, 1.0, "fallback", price=price) for arm in arms[: count or 1])
     return replace(slate[0], slate=slate) if count else slate[0]
+
+
+def _list_price(item: object) -> float | None:
+    """None if there is no item, or if it is one that the service would have refused."""
+    price = item.get("price") if isinstance(item, Mapping) else None
+    return float(price) if isinstance(price, SupportsFloat) else None

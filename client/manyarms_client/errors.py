@@ -30,7 +30,7 @@ class UnauthorizedError(RefusedError):
 
 
 class NotFoundError(RefusedError):
-    """There is no such experiment, arm or decision."""
+    """There is no such experiment, arm, item or decision."""
 
 
 class ConflictError(RefusedError):

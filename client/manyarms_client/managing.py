@@ -4,13 +4,16 @@ Definitions and stats are plain dictionaries, shaped as the HTTP API documents t
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
-from urllib.parse import quote
+from typing import Any, cast
+from urllib.parse import quote, urlencode
 
 from manyarms_client import wire
+from manyarms_client.models import ListedItem
 from manyarms_client.session import Session, Steps
 
 Json = dict[str, Any]
+
+_PAGE_ITEMS = 1000
 
 
 def _call(
@@ -19,13 +22,13 @@ def _call(
     *segments: str,
     body: object = None,
     repeatable: bool = True,
-    **flags: bool,
+    **parameters: str | int | None,
 ) -> Steps[Json]:
     if not all(segments):
         raise ValueError("a name cannot be empty")
     # Dots are quoted too, or a name such as ".." would be read as a step up the path.
     quoted = [quote(segment, safe="").replace(".", "%2E") for segment in segments]
-    query = "&".join(f"{flag}=true" for flag, is_set in flags.items() if is_set)
+    query = urlencode({name: "true" if x is True else x for name, x in parameters.items() if x})
     path = "/".join(["/experiments", *quoted]) + (f"?{query}" if query else "")
     content = None if body is None else wire.encode(body)
     return session.call(method, path, content, dict, session.bulk_timeout, repeatable)
@@ -86,7 +89,8 @@ def import_history(
 ) -> Steps[Json]:
     """Add up to 10,000 rows of `arm`, `count`, `reward_sum` and any `context` or `position`.
 
-    An `import_id` counts once.
+    An `import_id` counts once. A catalogue's rows have an `item`, and may give the `price` charged
+    in place of an arm. Send all of an item's rows in one call, since only those are compared.
     """
     body = {"import_id": import_id or wire.new_id(), "rows": rows}
     return _call(session, "POST", name, "import", body=body, dry_run=dry_run)
@@ -95,6 +99,21 @@ def import_history(
 def stats(session: Session, /, name: str) -> Steps[Json]:
     """What the experiment has learned."""
     return _call(session, "GET", name, "stats")
+
+
+def page_of_items(
+    session: Session, /, name: str, search: str, cursor: str | None
+) -> Steps[tuple[list[ListedItem], str | None]]:
+    """Some of a catalogue's items, and the cursor of those that follow, if any do."""
+    page = yield from _call(
+        session, "GET", name, "items", limit=_PAGE_ITEMS, search=search, cursor=cursor
+    )
+    return page["items"], page["next"]
+
+
+def get_item(session: Session, /, name: str, id: str | int) -> Steps[ListedItem]:
+    """One item of a catalogue, with its recommended price."""
+    return cast(ListedItem, (yield from _call(session, "GET", name, "items", str(id))))
 
 
 def reset_experiment(session: Session, /, name: str) -> Steps[None]:

@@ -10,11 +10,26 @@ from manyarms_client.errors import ManyarmsError
 Status = Literal["applied", "duplicate", "late", "stale", "ignored"]
 
 
+class Item(TypedDict, total=False):
+    """A product of a catalogue, as `choose` is told of it."""
+
+    id: Required[str | int]
+    price: Required[SupportsFloat]
+    """The list price."""
+    unit_cost: SupportsFloat | None
+    min_price: SupportsFloat | None
+    max_price: SupportsFloat | None
+    features: Mapping[str, Any] | None
+    """Any that are left out keep the values last sent."""
+
+
 class ChooseOptions(TypedDict, total=False):
     """The keyword arguments of `choose`."""
 
     unit: str | int | None
     """The user or session."""
+    item: Item | None
+    """In a catalogue, what to price."""
     context: Mapping[str, Any] | None
     eligible: Collection[str] | None
     count: int | None
@@ -27,7 +42,7 @@ class ChooseOptions(TypedDict, total=False):
 
 
 class ChooseRequest(ChooseOptions, total=False):
-    """One item of `choose_batch`."""
+    """One request of `choose_batch`."""
 
     experiment: Required[str]
 
@@ -45,11 +60,13 @@ class FeedbackOptions(TypedDict, total=False):
     experiment: str | None
     """With `unit`, in place of a decision's id."""
     unit: str | int | None
+    item: str | int | None
+    """With `unit`, the id of a catalogue's item."""
     arm: str | None
 
 
 class FeedbackEvent(FeedbackOptions, total=False):
-    """One item of `feedback_batch`."""
+    """One event of `feedback_batch`."""
 
     decision_id: str | None
     reward: SupportsFloat | None
@@ -66,12 +83,29 @@ class Decision:
     reason: Literal["policy", "holdout", "sticky", "forced", "fallback"]
     payload: Any = None
     price: float | None = None
+    """The price to show. A catalogue's fallback has the item's list price."""
     expires_at: datetime | None = None
     """Until when a sticky unit keeps this decision."""
     slate: tuple["Decision", ...] = ()
     """With `count`, every slot in order. This decision repeats the first."""
     unknown: tuple[str, ...] = ()
     """The names in `eligible` that the experiment does not have."""
+
+
+class ListedItem(TypedDict):
+    """What a catalogue has learned of one item."""
+
+    id: str
+    decisions: int
+    price: float
+    """The list price last sent."""
+    unit_cost: float
+    recommended_price: float
+    recommended_arm: str | None
+    """None to keep the list price."""
+    gain: float
+    """What the recommended price is expected to earn over the list price, in money a visit."""
+    interval: list[float]
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,8 @@ class Awaited:
 
         async def call(*args, **kwargs):
             result = attribute(*args, **kwargs)
+            if inspect.isasyncgen(result):
+                return [each async for each in result]
             return await result if inspect.isawaitable(result) else result
 
         if not callable(attribute):

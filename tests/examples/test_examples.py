@@ -27,7 +27,7 @@ def earned(api, service):
         return sum(arm["reward_sum"] for arm in arms.values())
 
     yield earned
-    for name in ("headline", "mug-price"):
+    for name in ("headline", "prices"):
         api.delete(f"/experiments/{name}")
 
 
@@ -58,7 +58,7 @@ def test_the_shop_keeps_a_visitors_price_and_reports_each_sale(start_shop, servi
     for _ in range(2):
         assert price in browser.post("/buy").text
     shop.stop()
-    assert (earned("headline"), earned("mug-price")) == (1, 2)
+    assert (earned("headline"), earned("prices")) == (1, 2)
 
 
 def test_the_shop_and_the_script_work_without_the_service(start_shop, closed_url, program):
@@ -76,11 +76,12 @@ def test_the_script_chooses_and_rewards(service, earned, program):
 
 def test_the_consumer_counts_a_replayed_order_once(service, api, earned, start_redis, cleanup):
     queue = start_redis()
-    api.post("/choose", json={"experiment": "mug-price", "unit": "ann"}).raise_for_status()
+    request = {"experiment": "prices", "unit": "ann", "item": {"id": "mug", "price": 12}}
+    api.post("/choose", json=request).raise_for_status()
     now = datetime.now(UTC).isoformat()
     for order_id, quantity in [(1, 3), (2, "many"), (1, 3), (3, 2), ("refund-3", -1), (3, 2)]:
         order = {"order_id": order_id, "visitor": "ann", "quantity": quantity, "time": now}
-        queue.client.xadd("orders", order)
+        queue.client.xadd("orders", order | {"item": "mug"})
     # As if an earlier run had crashed between reading two orders and acknowledging them.
     queue.client.xgroup_create("orders", "manyarms", id="0")
     queue.client.xreadgroup("manyarms", "only", {"orders": ">"}, count=2)
@@ -96,7 +97,7 @@ def test_the_consumer_counts_a_replayed_order_once(service, api, earned, start_r
 
     wait_until(lambda: is_drained() or not consumer.alive, "the queue to drain")
     assert consumer.alive, consumer.log
-    assert (earned("mug-price"), queue.client.xlen("orders-rejected")) == (4, 1)
+    assert (earned("prices"), queue.client.xlen("orders-rejected")) == (4, 1)
 
 
 def test_the_locust_file_runs_cleanly_and_removes_its_experiment(service, api, tmp_path):
