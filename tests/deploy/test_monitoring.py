@@ -15,6 +15,7 @@ import pytest
 import yaml
 
 from loadtest.servers import HOST, RedisServer, Server, Service
+from tests.service.catalogue.shop import CATALOGUE, KETTLE
 
 ROOT = Path(__file__).parents[2]
 PROMETHEUS, GRAFANA = ROOT / "deploy/prometheus", ROOT / "deploy/grafana"
@@ -132,6 +133,10 @@ def scraped(program, redis_on_path):
         client.put(
             experiment, json={"arms": list(range(60)), "policy": "uniform", "reward": reward}
         )
+        shop = f"{replicas[0].url}/experiments/shop"
+        client.put(shop, json=CATALOGUE).raise_for_status()
+        sales = {"import_id": "june", "rows": [{"item": KETTLE, "reward_sum": 1}]}
+        client.post(f"{shop}/import", json=sales).raise_for_status()
 
         def serve(replica, rewarded):
             batch = {"requests": [{"experiment": "banner"}] * 100}
@@ -160,7 +165,8 @@ def scraped(program, redis_on_path):
 
 def on_dashboard(scraped, query, job):
     prometheus, _, moment = scraped
-    variables = {"$job": job, "$experiment": "banner", "$__rate_interval": "10m"}
+    experiment = "shop" if "manyarms_items" in query else "banner"
+    variables = {"$job": job, "$experiment": experiment, "$__rate_interval": "10m"}
     return prometheus.query(re.sub(r"\$\w+", lambda name: variables[name[0]], query), time=moment)
 
 
@@ -194,7 +200,8 @@ def test_the_dashboard_shows_what_the_stats_say(scraped):
     }
     expected = {
         "Replicas up": 2,
-        "Experiments": 1,
+        "Experiments": 2,
+        "Items": 1,
         "Observations": 100,
         "Arm share": 1,
         "Pending decisions": stats["pending"],

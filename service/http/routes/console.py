@@ -78,6 +78,7 @@ def _headline(figures: Figures) -> Page:
     share = float(report.share[leader])
     return {
         **stats.summary_of(figures),
+        **({} if figures.items is None else {"items": figures.items}),
         "priced": experiment.definition.priced,
         "leader": {"name": experiment.arms[leader].name, "share": share} if share else None,
         "winner": stats.winner_of(figures),

@@ -1,6 +1,6 @@
 // The table of arms, with their intervals on one scale.
 import { announceChange, call, path, useAction } from "./api.js";
-import { amount, count, interval, percent, price } from "./format.js";
+import { amount, count, factor, interval, percent, price } from "./format.js";
 import { html } from "./libraries.js";
 import { Card, Name, Pager, Problem, Search, ShareBar } from "./parts.js";
 
@@ -28,9 +28,18 @@ const Whisker = ({ mean, ends: [low, high], scale, colour }) => html`
 const Unknown = ({ mean, margin }) =>
   mean === null ? amount(null) : html`unknown<small>${amount(mean * margin)} observed</small>`;
 
+const Estimate = ({ arm, worth, scale, colour }) => html`
+  <td class="number">
+    ${worth ? html`${amount(worth.mean)}<small class="narrow">${interval(worth.ends)}</small>` : html`<${Unknown} ...${arm} />`}
+  </td>
+  <td class="wide plot">${worth && html`<${Whisker} ...${worth} scale=${scale} colour=${colour} />`}</td>
+  <td class="wide muted range">${worth && interval(worth.ends)}</td>
+  <td class="number wide">${percent(arm.probability_best)}</td>`;
+
 function Row({ arm, figures, colour, scale, onToggle }) {
   const { name, status } = arm;
   const worth = worthOf(arm);
+  const isCatalogue = "items" in figures;
   const action = status === "paused" ? "Resume" : "Pause";
   return html`
     <tr class=${status}>
@@ -42,16 +51,12 @@ function Row({ arm, figures, colour, scale, onToggle }) {
           ${status !== "active" && html`<span class="chip warn">${status}</span>`}
         </span>
       </th>
-      ${figures.priced && html`
+      ${isCatalogue && html`<td class="number">× ${factor(arm.multiplier)}</td>`}
+      ${figures.priced && !isCatalogue && html`
         <td class="number wide">${price(arm.price)}</td><td class="number wide">${amount(worth && arm.mean)}</td>`}
       <td><${ShareBar} share=${arm.share} colour=${colour} /></td>
       <td class="number wide">${count(arm.decisions)}</td>
-      <td class="number">
-        ${worth ? html`${amount(worth.mean)}<small class="narrow">${interval(worth.ends)}</small>` : html`<${Unknown} ...${arm} />`}
-      </td>
-      <td class="wide plot">${worth && html`<${Whisker} ...${worth} scale=${scale} colour=${colour} />`}</td>
-      <td class="wide muted range">${worth && interval(worth.ends)}</td>
-      <td class="number wide">${percent(arm.probability_best)}</td>
+      ${!isCatalogue && html`<${Estimate} arm=${arm} worth=${worth} scale=${scale} colour=${colour} />`}
       <td class="number">
         ${status !== "removed" && html`
           <button class="small" aria-label="${action} ${name}" onClick=${onToggle}>${action}</button>`}
@@ -61,6 +66,10 @@ function Row({ arm, figures, colour, scale, onToggle }) {
 
 export function Arms({ figures, colours, onQuery }) {
   const { table, priced } = figures;
+  // A catalogue serves each arm on different items, so their sales cannot be compared.
+  const isCatalogue = "items" in figures;
+  const orders = Object.entries(ORDERS).filter(([order]) => !isCatalogue || order !== "mean");
+  const hint = isCatalogue ? "Steps from the list price. Each gets different items, so none is best" : "What each would earn on the same traffic";
   const { error, handler } = useAction();
   const toggle = ({ name, status }) =>
     handler(async () => {
@@ -75,24 +84,26 @@ export function Arms({ figures, colours, onQuery }) {
       ${table.total > table.page_rows && html`
         <${Search} label="Find an arm" onSearch=${(search) => onQuery({ search, page: 0 })} />`}
       <select aria-label="Order of arms" value=${table.order} onChange=${({ target }) => onQuery({ order: target.value, page: 0 })}>
-        ${Object.entries(ORDERS).map(([value, text]) => html`<option value=${value}>${text}</option>`)}
+        ${orders.map(([value, text]) => html`<option value=${value}>${text}</option>`)}
       </select>
     </div>`;
   const scale = scaleOf(table.rows);
   return html`
-    <${Card} id="arms" title="Arms" hint="What each would earn on the same traffic" tools=${tools}>
+    <${Card} id="arms" title="Arms" hint=${hint} tools=${tools}>
       <${Problem} error=${error} />
       <div class="scroll">
         <table>
           <thead>
             <tr>
               <th>Arm</th>
-              ${priced && html`<th class="number wide">Price</th><th class="number wide" title="Mean quantity a decision">Sold</th>`}
+              ${isCatalogue && html`<th class="number">Multiplier</th>`}
+              ${priced && !isCatalogue && html`<th class="number wide">Price</th><th class="number wide" title="Mean quantity a decision">Sold</th>`}
               <th title="Of recent traffic">Share</th>
               <th class="number wide">Decisions</th>
-              <th class="number" title="For one decision, if every arm had the same traffic">${priced ? "Profit" : "Mean"}</th>
-              <th class="wide" colspan="2">95% interval</th>
-              <th class="number wide" title="Not a test: to call a result, wait for a winner">Chance best</th>
+              ${!isCatalogue && html`
+                <th class="number" title="For one decision, if every arm had the same traffic">${priced ? "Profit" : "Mean"}</th>
+                <th class="wide" colspan="2">95% interval</th>
+                <th class="number wide" title="Not a test: to call a result, wait for a winner">Chance best</th>`}
               <td />
             </tr>
           </thead>

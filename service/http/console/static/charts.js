@@ -92,7 +92,7 @@ function RegretChart({ history, exact, x, byTime }) {
     </ul>`;
 }
 
-export function Charts({ history, colours, exact }) {
+export function Charts({ history, colours, exact, isCatalogue }) {
   const [wantsTime, setWantsTime] = useState(true);
   const hasSpan = history.time.at(-1) - history.start >= 1;
   const byTime = wantsTime && hasSpan;
@@ -109,7 +109,7 @@ export function Charts({ history, colours, exact }) {
       <${Card} id="share-chart" title="Arm share" hint="Where the traffic went" tools=${tools}>
         ${nothing || html`<${ShareChart} ...${common} colours=${colours} />`}
       <//>
-      <${Card} id="regret-chart" title="Regret" hint="It flattens once the best arm is found">
+      <${Card} id="regret-chart" title="Regret" hint="It flattens once ${isCatalogue ? "each item’s best price" : "the best arm"} is found">
         ${nothing || html`<${RegretChart} ...${common} exact=${exact} />`}
       <//>
     </div>`;

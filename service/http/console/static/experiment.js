@@ -4,6 +4,7 @@ import { Arms } from "./arms.js";
 import { Charts, useColours } from "./charts.js";
 import { Feedback } from "./feedback.js";
 import { amount, count, duration, interval, liftText, moment, percent, plural, verdict } from "./format.js";
+import { Items } from "./items.js";
 import { html, useState } from "./libraries.js";
 import { Freshness, Name, Problem } from "./parts.js";
 import { Trial } from "./trial.js";
@@ -12,6 +13,7 @@ const REFRESH_MS = 2000;
 const LIFT_METHODS = {
   exact: "exact",
   holdout: "by the holdout",
+  weighted: "weighted by probability",
   model: "modelled",
   bounds: "only bounded; a holdout would measure it",
 };
@@ -24,11 +26,11 @@ async function load(name, query) {
   return { figures, history };
 }
 
-function traits({ policy, arms, priced, definition: { reward, control, holdout, explore, sticky, context } }) {
+function traits({ policy, arms, priced, items, definition: { reward, control, holdout, explore, sticky, context } }) {
   const features = Object.keys(context).length;
   return [
-    policy,
-    plural(arms, priced ? "price" : "arm"),
+    items === undefined ? policy : "catalogue",
+    plural(arms, priced && items === undefined ? "price" : "arm"),
     `window ${duration(reward.window)}`,
     reward.goal === "minimize" && "lower is better",
     features && plural(features, "feature"),
@@ -52,7 +54,14 @@ const Tile = ({ title, value, tone = "", children }) => html`
     ${children}
   </section>`;
 
-function Tiles({ figures: { decisions, observations, pending, lift, regret, winner, leader, priced, definition }, history }) {
+const Winner = ({ winner, leader }) => html`
+  <${Tile} title="Winner" value=${winner === null ? "Not yet" : html`<${Name}>${winner}<//>`} tone=${winner === null ? "unsure" : "good"}>
+    <p>${winner === null ? "No arm is shown to beat all others" : "Beats every other listed arm at 95%"}</p>
+    ${leader && html`<p><${Name}>${leader.name}<//> gets ${percent(leader.share)} now</p>`}
+  <//>`;
+
+function Tiles({ figures: { decisions, observations, pending, lift, regret, winner, leader, priced, items, definition }, history }) {
+  const isCatalogue = items !== undefined;
   const unit = priced ? "profit" : "reward";
   return html`
     <div class="tiles">
@@ -69,12 +78,11 @@ function Tiles({ figures: { decisions, observations, pending, lift, regret, winn
       <//>
       <${Tile} title="Regret" value=${amount(regret.value)}>
         <p>${regret.kind === "exact" ? "Exact, from full feedback" : `95%: ${interval(regret.interval)}`}</p>
-        <p>${unit} lost against the best arm</p>
+        <p>${isCatalogue ? "profit lost against each item’s best price, as the model expected" : `${unit} lost against the best arm`}</p>
       <//>
-      <${Tile} title="Winner" value=${winner === null ? "Not yet" : html`<${Name}>${winner}<//>`} tone=${winner === null ? "unsure" : "good"}>
-        <p>${winner === null ? "No arm is shown to beat all others" : "Beats every other listed arm at 95%"}</p>
-        ${leader && html`<p><${Name}>${leader.name}<//> gets ${percent(leader.share)} now</p>`}
-      <//>
+      ${isCatalogue
+        ? html`<${Tile} title="Items" value=${count(items)}><p>Each has its own best price, so no arm wins</p><//>`
+        : html`<${Winner} winner=${winner} leader=${leader} />`}
     </div>`;
 }
 
@@ -96,7 +104,8 @@ export function Experiment({ name }) {
     ${figures && html`
       <div class="stack ${error ? "old" : ""}">
         <${Tiles} figures=${figures} history=${history} />
-        <${Charts} history=${history} colours=${colours} exact=${figures.regret.kind === "exact"} />
+        <${Charts} history=${history} colours=${colours} exact=${figures.regret.kind === "exact"} isCatalogue=${"items" in figures} />
+        ${"items" in figures && html`<${Items} name=${name} />`}
         <${Arms} figures=${figures} colours=${colours} onQuery=${(changes) => setQuery({ ...query, ...changes })} />
         <div class="halves">
           <${Feedback} figures=${figures} />

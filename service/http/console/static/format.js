@@ -11,6 +11,7 @@ export const compact = formatter({ notation: "compact", maximumSignificantDigits
 export const percent = formatter({ style: "percent", minimumFractionDigits: 1 });
 export const change = formatter({ style: "percent", minimumFractionDigits: 1, signDisplay: "exceptZero" });
 export const price = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 6 });
+export const factor = formatter({ maximumFractionDigits: 6 });
 const threeDigits = formatter({ maximumSignificantDigits: 3 });
 const scientific = formatter({ notation: "scientific", maximumSignificantDigits: 3 });
 

@@ -15,11 +15,11 @@ const Welcome = ({ onCreate }) => html`
     <p class="muted">To watch simulated traffic instead, run <code>manyarms demo</code>.</p>
   </section>`;
 
-function Row({ name, error, policy, arms, decisions, pending, leader, winner, lift, regret }) {
+function Row({ name, error, policy, arms, items, decisions, pending, leader, winner, lift, regret }) {
   const title = html`
     <th scope="row">
       <a href=${linkTo(name)}><${Name}>${name}<//></a>
-      ${!error && html`<small>${policy} · ${plural(arms, "arm")}</small>`}
+      ${!error && html`<small>${items === undefined ? policy : plural(items, "item")} · ${plural(arms, "arm")}</small>`}
     </th>`;
   if (error) return html`<tr>${title}<td colspan="5" class="bad">${error}</td></tr>`;
   return html`
@@ -37,7 +37,7 @@ function Row({ name, error, policy, arms, decisions, pending, leader, winner, li
       </td>
       <td class="number wide">${decisions ? html`${amount(regret.value)}<small>${interval(regret.interval)}</small>` : amount(null)}</td>
       <td class="wide">
-        ${winner === null ? html`<span class="muted">Not yet</span>` : html`<span class="chip good"><${Name}>${winner}<//></span>`}
+        ${winner === null ? html`<span class="muted">${items === undefined ? "Not yet" : "Varies by item"}</span>` : html`<span class="chip good"><${Name}>${winner}<//></span>`}
       </td>
     </tr>`;
 }

@@ -7,7 +7,8 @@ from urllib.parse import quote, urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.service.calls import choose_many, reward_all
+from tests.service.calls import choose_many, log, reward_all
+from tests.service.catalogue import shop
 
 MARKUP = ["<script>", "<img src=x onerror=alert(1)>", 'a/b?c#d&"e" 100%']
 
@@ -186,6 +187,41 @@ def test_2000_arms_can_be_paged_and_searched_on_a_phone(visit, api, new_experime
     assert drawn_in(page, "#share-chart", "--rest") > 0.5
     page.emulate_media(color_scheme="light")
     expect(page.locator("#arms")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_a_catalogues_items_can_be_paged_searched_and_tried_on_a_phone(visit, api, new_experiment):
+    name = new_experiment(**shop.CATALOGUE)
+    ids = [*MARKUP, *(f"item-{number:02}-{'long' * 40}" for number in range(30))]
+    items = [shop.item(0, id=id_, price=12_000) for id_ in ids]
+    sales = [{"item": items[0], "arm": arm, "count": 9000, "reward_sum": 900} for arm in shop.STEPS]
+    api.post(f"/experiments/{name}/import", json={"import_id": "a", "rows": sales})
+    shop.visit(api, name, [items[0]] * 3 + [items[1]] * 2 + items, range(38))
+    page = visit(name, viewport={"width": 390, "height": 740})
+    names, first = page.locator("#item-list th .name"), page.locator("#item-list tbody tr").first
+    expect(names).to_have_text(ids[:25])
+    expect(first.locator("td")).to_contain_text(["12,000.00", "13,200.00", " to "])
+    expect(page.locator("#items > b")).to_have_text("33")
+    expect(page.locator("#arms tbody tr")).to_contain_text(["× 0.9", "× 1", "× 1.1"])  # noqa: RUF001
+    assert not re.search("Winner|Chance best|Best first|undefined", page.text_content("main"))
+    for box in ("html", "#item-list .scroll", "#arms .scroll"):
+        assert page.locator(box).evaluate("box => box.scrollWidth - box.clientWidth") == 0
+    button(page, "Next").click()
+    expect(names).to_have_text(ids[25:])
+    expect(button(page, "Next")).to_be_disabled()
+    page.get_by_label("Find an item").fill("?C#D&")
+    expect(names).to_have_text(MARKUP[2:])
+    assert page.locator("main script, main img").count() == 0
+
+    fields = {"Unit": "ann", "Item": "?c#d&", "List price": "9.5", "Unit cost": "4", "weight": "2"}
+    for label, text in fields.items():
+        page.locator("#trial").get_by_label(label, exact=True).fill(text)
+    button(page, "Choose").click()
+    button(page, "Send feedback").click()
+    expect(page.locator("output")).to_have_text("applied")
+    expect(names).to_have_count(2)
+    logged = log(api, name)[-1]
+    assert [logged[key] for key in ("item", "list_price", "unit_cost")] == ["?c#d&", 9.5, 4]
+    expect(page.locator(".chosen")).to_contain_text(f"at {logged['price']:.2f}")
 
 
 def test_keys_are_asked_for_and_an_outage_is_shown(visit, start_redis, start_service):
