@@ -15,6 +15,7 @@ COMMANDS = {
     "apply": ("apply", "Create or update experiments from a YAML or JSON file."),
     "list": ("list", "List the experiments."),
     "stats": ("stats", "Show what an experiment has learned."),
+    "items": ("items", "Write out a catalogue's items, with recommended prices."),
     "choose": ("choose", "Ask for a decision."),
     "feedback": ("feedback", "Report a decision's outcome."),
     "import": ("import_history", "Load past counts or logs into an experiment."),

@@ -18,7 +18,7 @@ import yaml
 from service.files.tables.names import tidy
 from service.files.tables.text import FileError, open_text
 
-_NAME_PATHS = ("name", "control", "arms/#", "arms/#/name", "context/*/#")
+_NAME_PATHS = ("name", "control", "arms/#", "arms/#/name", "context/*/#", "items/*/#")
 _SWITCH_PATHS = ("confirm", "reward/clip", "arms/#/paused")
 _BOOLEANS = {"true": True, "false": False}
 _SWITCH_WORDS = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
@@ -93,11 +93,12 @@ def _read_file(
 
 def _names_in(named: NamedDefinition) -> Iterator[object]:
     yield named.name
-    arms, context = (named.definition.get(field) for field in ("arms", "context"))
+    arms = named.definition.get("arms")
     for arm in arms if isinstance(arms, list) else ():
         yield arm.get("name") if isinstance(arm, dict) else arm
-    for feature, kind in context.items() if isinstance(context, dict) else ():
-        yield from (feature, *kind) if isinstance(kind, list) else (feature,)
+    for features in map(named.definition.get, ("context", "items")):
+        for feature, kind in features.items() if isinstance(features, dict) else ():
+            yield from (feature, *kind) if isinstance(kind, list) else (feature,)
 
 
 def _is_odd(name: object) -> bool:

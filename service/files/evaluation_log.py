@@ -30,6 +30,11 @@ from service.files.tables.row import Row
 from service.files.tables.table import TableReader
 
 FIELDS = (*SHARED_FIELDS, "probability", "eligible", "price", "unit_cost", "least_probability")
+NOT_FOR_CATALOGUES = (
+    "a catalogue's log cannot be evaluated. Arms that came to the same price for an item were "
+    "served as one, and the log does not say which, so the estimates would be biased. "
+    "`manyarms stats` has the lift over list prices, and `manyarms items` each item's gain"
+)
 _MOST_LISTED = 50
 """A category with more values than this is given to a policy as free text."""
 _LARGEST = 1e50
@@ -78,7 +83,9 @@ class EvaluationOptions(LogOptions):
 
 
 def read_log(table: TableReader, options: EvaluationOptions) -> tuple[Log, Counter[str]]:
-    """The log, and options many rows were skipped or filled in, by cause."""
+    """The log, and how many rows were skipped or filled in, by cause."""
+    if is_export(table) and table.has("list_price"):
+        raise table.error(NOT_FOR_CATALOGUES)
     columns = columns_of(table, FIELDS, options.renamed)
     if options.only_position and "position" not in columns:
         table.require([options.renamed.get("position", "position")])

@@ -87,7 +87,7 @@ def command(
     and the ten arms served most.
     """
     from service.files.evaluation import estimates, most_served, target_of
-    from service.files.evaluation_log import FIELDS, EvaluationOptions, read_log
+    from service.files.evaluation_log import FIELDS, NOT_FOR_CATALOGUES, EvaluationOptions, read_log
 
     options = EvaluationOptions(needs_default=True, **log_options)
     if unknown := options.renamed.keys() - set(FIELDS):
@@ -100,7 +100,10 @@ def command(
         FILE.convert(source, None, None)
         opened = reading(source, options.required, conventions)
     else:
-        options = options.for_experiment(remote.call("GET", experiment_path(source)), time())
+        definition = remote.call("GET", experiment_path(source))
+        if "items" in definition:
+            raise exits.RefusedError(f"{source!r}: {NOT_FOR_CATALOGUES}.")
+        options = options.for_experiment(definition, time())
         opened = _downloaded(remote, source, options.required, since=since, until=until)
     with opened as rows:
         log, notes = read_log(rows, options)

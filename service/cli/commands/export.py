@@ -1,6 +1,5 @@
-import gzip
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ from service.cli.arguments import Moment
 from service.cli.exits import UnreachableError
 from service.cli.output import print_json, progress_bar
 from service.cli.remote import Remote, experiment_path, remote_options, warn_of_gone
-from service.files.whole_file import whole_file
+from service.cli.saving import output_option, save
 
 if TYPE_CHECKING:
     import httpx
@@ -18,13 +17,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("experiment")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, allow_dash=True),
-    default="-",
-    help="A file; .csv and .gz in its name choose the format. [default: standard output]",
-)
+@output_option(".csv")
 @click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), help="[default: jsonl]")
 @click.option("--since", type=Moment(), help="A time (UTC unless it says), or 24h for a day ago.")
 @click.option("--until", type=Moment())
@@ -48,7 +41,7 @@ def command(
             sys.stdout.buffer.writelines(_body(log))
             return
         with progress_bar("Exporting"):
-            size = _save(_body(log), Path(output))
+            size = save(_body(log), Path(output))
     if as_json:
         print_json({"file": output, "bytes": size, "gone_before": gone_before})
     else:
@@ -65,17 +58,3 @@ def _body(log: "httpx.Response") -> Iterator[bytes]:
             "The export was cut off: the log was dropped or reset while it was read, or the "
             "service lost Redis or stopped. Run it again, with a later --since if it recurs."
         ) from None
-
-
-def _save(chunks: Iterable[bytes], path: Path) -> int:
-    def write(target: Path) -> int:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(target, "wb") as file:
-            return sum(file.write(chunk) for chunk in chunks)
-
-    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-        return write(path)
-    path = path.resolve()
-    if not path.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {path.parent}", param_hint="--output")
-    with whole_file(path) as partial:
-        return write(partial)

@@ -30,6 +30,7 @@ def _number(text: str) -> float:
 @click.option("--time", type=Moment(), help="When it happened. [default: now]")
 @click.option("--experiment", help="With --unit, in place of DECISION_ID.")
 @click.option("--unit", help="Credit this unit's latest decision.")
+@click.option("--item", metavar="ID", help="With --unit, the item of a catalogue.")
 @click.option("--arm", help="With --unit, the slot of a slate.")
 @json_option
 @remote_options
@@ -45,6 +46,7 @@ def command(
     \b
     manyarms feedback DECISION_ID 1
     manyarms feedback --experiment price --unit ann --event-id order-17 2
+    manyarms feedback --experiment prices --unit ann --item kettle --event-id order-17 2
     """
     rest = list(arguments)
     if mistyped := [word for word in rest if word.startswith("--")]:

@@ -9,8 +9,9 @@ from service.cli.files import FILE, reading, remark, table_options
 from service.cli.output import plural, print_json, print_table, progress_bar
 from service.cli.remote import Remote, experiment_path, remote_options
 from service.files.decision_log import LogOptions, required_columns
-from service.files.import_rows import ImportFile
-from service.files.import_upload import UNNAMED, OverlapError, Receipts, Upload, added
+from service.files.imports.results import ResultsFile
+from service.files.imports.sales import SalesFile
+from service.files.imports.upload import UNNAMED, OverlapError, Receipts, Upload, added
 from service.files.tables.cells import Conventions
 
 _ARMS_SHOWN = 20
@@ -53,13 +54,26 @@ def command(
     Totals have the columns  arm, count, reward_sum (or reward_mean)
     A log has                arm, reward
     Either may have a position (the slot, from 1), and a column for each context feature.
+
+    \b
+    A catalogue's sales have item, list_price, unit_cost, price (or arm), visits, units
+    Without visits, each row is one. The items' features may have a column each.
     """
     definition = remote.call("GET", experiment_path(experiment))
     options = LogOptions(experiment=experiment, **log_options)
-    with reading(file, required_columns(["arm"], options.renamed), conventions) as rows:
-        source = ImportFile(rows, definition, options, skip_unknown)
-    import_id = import_id or UNNAMED
-    upload = Upload(import_id, source.entries())
+    import_id, is_catalogue = import_id or UNNAMED, "items" in definition
+    required = required_columns(
+        ["item", "list_price"] if is_catalogue else ["arm"], options.renamed
+    )
+    with reading(file, required, conventions) as rows:
+        kind = SalesFile if is_catalogue else ResultsFile
+        source = kind(rows, definition, options, skip_unknown)
+        upload = Upload(import_id, source.entries())
+    if upload.divided:
+        remark(
+            f"{plural(len(upload.divided), 'item')}, such as {upload.divided[0]!r}, had too many "
+            "different rows for one request; only rows near each other in the file are compared"
+        )
     if not upload.parts:
         raise source.log.nothing_left("there are no rows to import")
 
@@ -67,9 +81,11 @@ def command(
     stats = experiment_path(experiment, "stats")
     imported_before = remote.call("GET", stats)["imported"] if import_id == UNNAMED else 0
     try:
-        receipts = upload.load(send, source.counts.total(), imported_before, dry_run)
+        receipts = upload.load(send, source.observations, imported_before, dry_run)
     except (exits.ConflictError, OverlapError):
-        if not _is_loaded(remote, experiment, Upload(import_id, source.former_entries())):
+        if not isinstance(source, ResultsFile) or not _is_loaded(
+            remote, experiment, Upload(import_id, source.former_entries())
+        ):
             raise _overlap(import_id) from None
         remark(_READ_OTHERWISE)
         receipts = []
@@ -81,10 +97,7 @@ def command(
         "observations": added(receipts),
         "rows": source.rows_used,
         "notes": source.log.notes,
-        "arms": {
-            arm: {"count": count, "reward_sum": source.reward_sums[arm]}
-            for arm, count in source.counts.most_common()
-        },
+        **source.summary(),
     }
     (print_json if as_json else _print)(result)
 
@@ -118,14 +131,25 @@ def _overlap(import_id: str) -> exits.ConflictError:
     )
 
 
-def _print(result: dict[str, Any]) -> None:
+def _print_arms(arms: dict[str, Any]) -> None:
     rows = [
         (arm, f"{totals['count']:,}", f"{totals['reward_sum'] / totals['count']:.4g}")
-        for arm, totals in result["arms"].items()
+        for arm, totals in arms.items()
     ]
     print_table(["arm", "count", "mean"], rows[:_ARMS_SHOWN])
     if len(rows) > _ARMS_SHOWN:
         click.echo(f"and {plural(len(rows) - _ARMS_SHOWN, 'more arm')}, which --json lists")
+
+
+def _print_sales(result: dict[str, Any]) -> None:
+    items, visits, units = (plural(result[f"{noun}s"], noun) for noun in ("item", "visit", "unit"))
+    compared = plural(result["items_with_several_prices"], "item")
+    click.echo(f"{items} had {visits} and sold {units}.")
+    click.echo(f"{compared} had several prices for a list price, which shows what a price does.")
+
+
+def _print(result: dict[str, Any]) -> None:
+    _print_arms(result["arms"]) if "arms" in result else _print_sales(result)
     for note, count in result["notes"].items():
         click.echo(f"{plural(count, 'row')} {note}")
     if result["status"] == "duplicate":

@@ -80,19 +80,49 @@ def _updates(
 def _report(title: str, top: int, stats: Json, footer: str | None = None) -> "RenderableType":
     from rich.console import Group
 
-    counts = ", ".join(plural(stats[f"{noun}s"], noun) for noun in ("decision", "observation"))
+    nouns = [noun for noun in ("item", "decision", "observation") if f"{noun}s" in stats]
+    counts = ", ".join(plural(stats[f"{noun}s"], noun) for noun in nouns)
     parts: list[RenderableType] = [printable(f"{title}: {counts}, {stats['pending']:,.0f} pending")]
     if arms := stats.get("arms"):
         ranked = sorted(arms, key=lambda name: (-arms[name]["share"], -arms[name]["decisions"]))
-        figure = "profit" if "margin" in arms[ranked[0]] else "mean"
-        headings = ["arm", "decisions", "observations", figure, "95% interval", "observed"]
-        headings += ["share", "P(best)"]
-        parts.append(table(headings, [_arm_row(name, arms[name]) for name in ranked[:top]]))
+        describe = _multipliers if "items" in stats else _compared_arms
+        shown, legend = describe({name: arms[name] for name in ranked[:top]})
+        parts.append(shown)
         if len(arms) > top:
             parts.append(f"and {plural(len(arms) - top, 'more arm')}; raise --top to see all")
-        parts.append(f"{figure}: on the same traffic for every arm; observed: on its own")
+        parts.append(legend)
     parts += map(printable, _conclusions(stats))
     return Group(*parts, *([] if footer is None else [footer]))
+
+
+def _compared_arms(arms: Json) -> tuple["RenderableType", str]:
+    """The table, and a line that explains it."""
+    figure = "profit" if "margin" in next(iter(arms.values())) else "mean"
+    headings = ["arm", "decisions", "observations", figure, "95% interval", "observed"]
+    rows = [_arm_row(name, arm) for name, arm in arms.items()]
+    legend = f"{figure}: on the same traffic for every arm; observed: on its own"
+    return table([*headings, "share", "P(best)"], rows), legend
+
+
+def _multipliers(arms: Json) -> tuple["RenderableType", str]:
+    """The same for a catalogue. An arm's sales depend on the items it got, so none are shown."""
+    rows = [
+        [
+            _arm_label(name, arm),
+            f"{arm['multiplier']:g}",
+            f"{arm['decisions']:,.0f}",
+            _figure(arm["share"], ".1%"),
+        ]
+        for name, arm in sorted(arms.items(), key=lambda pair: pair[1]["multiplier"])
+    ]
+    legend = (
+        "Each arm gets different items, so none is best. `manyarms items` has each item's price."
+    )
+    return table(["arm", "multiplier", "decisions", "share"], rows), legend
+
+
+def _arm_label(name: str, arm: Json) -> str:
+    return name if arm["status"] == "active" else f"{name} ({arm['status']})"
 
 
 def _arm_row(name: str, arm: Json) -> list[str]:
@@ -105,7 +135,7 @@ def _arm_row(name: str, arm: Json) -> list[str]:
     elif arm["mean"] is not None:
         figures = ["unknown", "-", _figure(arm["mean"] * margin)]
     return [
-        name if arm["status"] == "active" else f"{name} ({arm['status']})",
+        _arm_label(name, arm),
         f"{arm['decisions']:,.0f}",
         f"{arm['observations']:,.0f}",
         *figures,
@@ -133,7 +163,7 @@ def _conclusions(stats: Json) -> Iterator[str]:
         yield f"Feedback that did not count: {', '.join(lost)}"
     if ignored := list(stats.get("ignored_context", ())):
         yield f"Context that is not declared: {', '.join(ignored[:10])}"
-    if "winner" in stats:
+    if "winner" in stats and "items" not in stats:
         yield "No winner yet." if stats["winner"] is None else f"Winner: {stats['winner']}"
 
 

@@ -1,4 +1,4 @@
-"""Reads the context of a row to import, and spells it as the experiment's definition does."""
+"""Reads the features of a row to import, and spells them as the experiment's definition does."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from service.files.tables.row import Row
 from service.files.tables.table import TableReader
 
 
-class ContextReader:
+class FeatureReader:
     """Takes features from their own `columns`, and from the JSON objects in the `nested` column."""
 
     def __init__(
@@ -39,7 +39,7 @@ class ContextReader:
         self._unseen = set(features)
 
     def read(self, row: Row) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The context as written, and the values whose spelling has to be corrected."""
+        """The features as written, and the values whose spelling has to be corrected."""
         written: dict[str, Any] = {}
         corrected: dict[str, Any] = {}
         for key, value in (json_in(row, self._nested, dict) or {}).items():
@@ -68,8 +68,8 @@ class ContextReader:
             self._unseen -= {name for name, v in (written | corrected).items() if v is not None}
         return written, corrected
 
-    def remark_on_unseen(self) -> None:
-        if self._unseen and len(self._unseen) < len(self._features):
+    def remark_on_unseen(self, even_all: bool = False) -> None:
+        if self._unseen and (even_all or len(self._unseen) < len(self._features)):
             names = ", ".join(map(repr, sorted(self._unseen)[:10]))
             self._table.remark(f"no row has a value for {names}; see --column")
 

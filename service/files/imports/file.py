@@ -1,11 +1,10 @@
-"""Turns a table of past counts, or a log of past decisions, into rows for the import endpoint."""
+"""What every table to import has: rewards or totals, context, and rows that are skipped."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
-from service.domain import limits
 from service.domain.reward_sums import possible_sum
 from service.files.decision_log import (
     LABELS,
@@ -16,20 +15,25 @@ from service.files.decision_log import (
     columns_of,
     is_export,
 )
-from service.files.import_context import ContextReader
+from service.files.imports.features import FeatureReader
 from service.files.tables.row import Row, memoized
 from service.files.tables.table import TableReader
 
-FIELDS = (*SHARED_FIELDS, "count", "reward_sum", "reward_mean", "reward_squares", "experiment")
 _OUTCOMES = ("reward", "reward_sum", "reward_mean")
 
 Json = dict[str, Any]
-_Details = tuple[str, Json | None, Json, Json]
-"""The arm, its totals (None in a log), the context as written, and corrections to the context."""
+Served = TypeVar("Served")
+Details = tuple[Served, Json | None, Json, Json]
+"""What was served, its totals (None in a log), the context as written, and corrections to that."""
 
 
-class ImportFile:
+class ImportFile(ABC, Generic[Served]):
     """A table to import. Each row is checked against the definition, so a fault has its line."""
+
+    fields: ClassVar[Sequence[str]] = (
+        *SHARED_FIELDS,
+        *("count", "reward_sum", "reward_mean", "reward_squares", "experiment"),
+    )
 
     def __init__(
         self,
@@ -42,46 +46,52 @@ class ImportFile:
         self._arms = table.known_names(
             (arm["name"] for arm in definition["arms"]), "exact" if is_export(table) else None
         )
-        features, renamed = definition.get("context") or {}, options.renamed
-        if unknown := renamed.keys() - {*FIELDS, *features}:
-            known = ", ".join([*FIELDS, *features])
+        renamed = self._renamed = options.renamed
+        features = [*(definition.get("context") or ()), *definition.get("items", ())]
+        if unknown := renamed.keys() - {*self.fields, *features}:
+            known = ", ".join([*self.fields, *features])
             raise table.error(f"--column takes {known}; not {min(unknown)!r}")
         # A feature named `position`, say, takes that column from the field. In an export it does
         # not, because an export keeps its features in `context`.
-        flat = [name for name in features if name in renamed or not is_export(table)]
-        fields = [name for name in FIELDS if name not in (*LABELS, "time") or name not in flat]
-        self._columns = columns_of(table, fields, renamed)
-        self._arm_of = memoized([self._columns["arm"]], self._arm)
+        self._flat = [name for name in features if name in renamed or not is_export(table)]
+        taken = {*LABELS, "time"}.intersection(self._flat)
+        self._columns = columns_of(table, [f for f in self.fields if f not in taken], renamed)
+        self._prepare(definition)
+        self._arm_of = memoized([self._columns.get("arm", "arm")], self._arm)
         self._outcome = self._find_outcome(renamed)
         if self._outcome != "reward":
             self._columns.pop("reward", None)
-        self._contexts = features and ContextReader(
-            table, features, columns_of(table, flat, renamed), self._columns.get("context")
-        )
+        self._contexts = self._feature_reader(definition.get("context"), "context")
         options = replace(options, default=self._reward["default"], keep_repeats=True)
-        self.log = LogReader[_Details](table, self._columns, options, self._details)
+        self.log = LogReader[Details[Served]](table, self._columns, options, self._details)
         if self._contexts:
             self._contexts.remark_on_unseen()
-        self.rows_used = 0
-        self.counts: Counter[str] = Counter()
-        self.reward_sums: dict[str, float] = {}
+        self.rows_used = self.observations = 0
 
+    @abstractmethod
     def entries(self) -> Iterator[Json]:
-        """The rows to send. Iterating them fills in `rows_used`, `counts` and `reward_sums`."""
-        for entry in self._grouped(self._counted()):
-            arm = entry["arm"]
-            self.counts[arm] += entry["count"]
-            self.reward_sums[arm] = self.reward_sums.get(arm, 0.0) + entry["reward_sum"]
-            yield entry
+        """The rows to send. Iterating them fills in `rows_used`, `observations` and `summary`."""
 
-    def former_entries(self) -> Iterator[Json]:
-        """What version 0.1.0 sent for the same file, which the service may have on record."""
-        return self._grouped(
-            (position, reward, (arm, totals, context, {}))
-            for position, reward, (arm, totals, context, _) in self.log.unfiltered()
-        )
+    @abstractmethod
+    def summary(self) -> Json:
+        """The totals to show the user."""
 
-    def _counted(self) -> Iterator[Record[_Details]]:
+    @abstractmethod
+    def _prepare(self, definition: Mapping[str, Any]) -> None:
+        """Called once the columns are known, and before any row is read."""
+
+    @abstractmethod
+    def _served(self, row: Row) -> Served | None:
+        """What the row's decisions served. None skips it, for an arm that is unknown."""
+
+    def _feature_reader(self, features: Json | None, nested: str) -> FeatureReader | None:
+        if not features:
+            return None
+        flat = [name for name in features if name in self._flat]
+        columns = columns_of(self._table, flat, self._renamed)
+        return FeatureReader(self._table, features, columns, self._columns.get(nested))
+
+    def _counted(self) -> Iterator[Record[Details[Served]]]:
         for record in self.log:
             _, _, (_, _, context, corrected) = record
             self.rows_used += 1
@@ -89,29 +99,10 @@ class ImportFile:
                 self.log.notes["without any context feature"] += 1
             yield record
 
-    def _grouped(self, records: Iterable[Record[_Details]]) -> Iterator[Json]:
+    def _clipped(self, reward: float | None) -> float:
+        assert reward is not None
         low, high = self._reward["min"], self._reward["max"]
-        sums: dict[tuple[str, int], tuple[int, float, float]] = {}
-        for position, reward, (arm, totals, context, corrected) in records:
-            # The service has one estimate for all slots from this limit on.
-            slot = position if position < limits.SLATE else limits.SLATE
-            if totals is None:
-                assert reward is not None
-                if not low <= reward <= high:
-                    reward = float(min(max(reward, low), high))
-                if not self._contexts:
-                    # Without context, three sums say all that a log does, and fit in one call.
-                    count, total, squares = sums.get((arm, slot), (0, 0.0, 0.0))
-                    sums[arm, slot] = count + 1, total + reward, squares + reward * reward
-                    continue
-                totals = {"count": 1, "reward_sum": reward}
-            if self._contexts:
-                totals = totals | {"context": context | corrected}
-            yield _entry(arm, slot, totals)
-        for (arm, slot), (count, total, squares) in sums.items():
-            yield _entry(
-                arm, slot, {"count": count, "reward_sum": total, "reward_squares": squares}
-            )
+        return reward if low <= reward <= high else float(min(max(reward, low), high))
 
     def _find_outcome(self, renamed: Mapping[str, str]) -> str:
         """The field that holds the rewards. One that `--column` names comes first."""
@@ -135,8 +126,8 @@ class ImportFile:
             return outcome
         raise self._table.error(cause)
 
-    def _details(self, row: Row, reward: float | None) -> _Details | str:
-        if (arm := self._arm_of(row)) is None:
+    def _details(self, row: Row, reward: float | None) -> Details[Served] | str:
+        if (served := self._served(row)) is None:
             return "skipped: of an unknown arm"
         totals = None if self._outcome == "reward" else self._totals(row)
         if isinstance(totals, str):
@@ -145,7 +136,7 @@ class ImportFile:
         if not (reward is None or rules["min"] <= reward <= rules["max"] or rules["clip"]):
             raise row.error(f"the reward {reward:g} is outside {self._range()}")
         context, corrected = self._contexts.read(row) if self._contexts else ({}, {})
-        return arm, totals, context, corrected
+        return served, totals, context, corrected
 
     def _arm(self, row: Row) -> str | None:
         text = row.text(self._columns["arm"])
@@ -177,7 +168,3 @@ class ImportFile:
 
     def _range(self) -> str:
         return f"the experiment's range of {self._reward['min']:g} to {self._reward['max']:g}"
-
-
-def _entry(arm: str, slot: int, totals: Json) -> Json:
-    return {"arm": arm, **totals} if slot == 1 else {"arm": arm, **totals, "position": slot}

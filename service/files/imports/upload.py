@@ -24,7 +24,9 @@ class Upload:
 
     def __init__(self, import_id: str, entries: Iterable[dict[str, Any]]) -> None:
         self._import_id, self._spool, self.parts = import_id, Spool[list[str]](batch_size=1), 0
-        for part in _split(entries):
+        self.divided: list[str] = []
+        """The items whose rows did not fit in one request."""
+        for part in _split(entries, self.divided):
             self._spool.append(part)
             self.parts += 1
 
@@ -56,13 +58,22 @@ def added(receipts: Receipts) -> int:
     return sum(round(receipt["observations"]) for receipt in receipts)
 
 
-def _split(entries: Iterable[dict[str, Any]]) -> Iterator[list[str]]:
+def _split(entries: Iterable[dict[str, Any]], divided: list[str]) -> Iterator[list[str]]:
+    """An item's rows stay in one part. If they are too many for that, it is added to `divided`."""
     part: list[str] = []
-    size = 0
-    for text in map(json.dumps, entries):
-        if part and (len(part) == limits.IMPORT_ROWS or size + len(text) > _PART_BYTES):
-            yield part
-            part, size = [], 0
+    size = start = 0  # `start` is where the rows of the current item begin in the part
+    previous = None
+    for entry in entries:
+        text, item = json.dumps(entry), entry["item"]["id"] if "item" in entry else None
+        if item is None or item != previous:
+            start, previous = len(part), item
+        while part and (len(part) == limits.IMPORT_ROWS or size + len(text) > _PART_BYTES):
+            if item and not start and item not in divided:
+                divided.append(item)
+            cut = start or len(part)
+            yield part[:cut]
+            part, start = part[cut:], 0
+            size = sum(map(len, part))
         part.append(text)
         size += len(text)
     if part:

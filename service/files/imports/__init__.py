@@ -1,0 +1,1 @@
+"""Reads past results for `manyarms import`, and splits them into requests."""
