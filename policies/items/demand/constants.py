@@ -1,11 +1,17 @@
-"""How boldly prices are explored."""
+"""The constants that were chosen in simulations. docs/reference/catalogue-model.md says how."""
 
-import numpy as np
 
-CAUTION = 0.3
-EXPLORATION = 0.8
-POWER = 1.5
-REACH = 0.4
-OWN_DOUBT = 2.0
-OWN_FLOOR = 0.05
-REGRET_DOUBTS = np.array([0.5, -0.5, 1.5])
+class Tuned:
+    """`python -m loadtest.tuning catalogue` measures what a change to any of these is worth."""
+
+    # priors
+    group_variance = 1.2  # Of elasticities, that all of the items' features explain together.
+    context_variance = 0.3  # The same, for the features of the context.
+    kink_share = 0.05  # The variance of groups' kinks, over that of their elasticities.
+
+    # exploration
+    caution = 0.15  # An arm's profit is marked down by so many standard deviations,
+    aversion = 0.5  # and by so many variances, which holds far steps back at first.
+    exploration = 0.62  # An arm so many standard deviations behind has 1/e of the top share.
+    own_doubt = 0.7  # How far doubt about the item itself counts, beside that about its groups.
+    thrift = 1.3  # The power of an item's margin by which doubt about its groups counts for less.

@@ -12,10 +12,10 @@ from policies.items.visits import Visits
 
 ELASTICITY, KINK, BEND = range(3)
 
-USUAL: Floats = np.array([2.0, 0.1, 0.7])
+USUAL: Floats = np.array([2.0, 0.3, 1.0])
 USUAL_SPREAD: Floats = np.array([1.0, 0.5, 1.5])
 """The prior of a shop's curve: its mean and standard deviations."""
-ITEM_SHAPE = np.diag([1.0, 0.1, 0.5])
+ITEM_SHAPE = np.diag([1.0, 0.04, 0.25])
 """The covariance of items' curves around their groups', if that of the elasticity is 1."""
 
 _MOST_IMPLIED = 5.0

@@ -4,17 +4,23 @@ import numpy as np
 
 from policies.core.problem import Floats
 from policies.items.demand import evidence
+from policies.items.demand.columns import CONSTANT
 from policies.items.demand.curve import BEND, ELASTICITY, ITEM_SHAPE, KINK, implied_elasticity
 from policies.items.demand.evidence import WORKING_VARIANCE
 from policies.items.demand.forecast import Beliefs, Forecast
 from policies.items.demand.regression import Regression, posterior_mean
 from policies.items.demand.shared import SharedSums, centered
+from policies.items.demand.visitors import VisitorEffects
 from policies.items.table import ItemTable
 from policies.items.visits import Recommendations, Visits
 
 _ITEM_VARIANCES = np.geomspace(0.15, 2.5, 24) ** 2
 _LOG_PRIOR = -(np.log(_ITEM_VARIANCES / 0.2) ** 2) / (2 * 1.2**2)
 """Of the variance of items' elasticities around those of their groups."""
+_INFORMATION_A_SALE = 0.005
+"""On an elasticity, from an even test of two prices that are 14% apart."""
+_MOST_SALES = 10
+"""Demand varies from day to day, so no decision tells more than about this many separate sales."""
 
 
 class DemandFit:
@@ -22,21 +28,21 @@ class DemandFit:
 
     def __init__(self, table: ItemTable, shared: SharedSums) -> None:
         self._table = table
-        self._groups = Regression(shared.item_columns, shared.groups.equations(), whole=True)
+        equations = shared.groups.equations()
+        weights = equations.pairs[0, CONSTANT].copy()
+        self._groups = Regression(shared.item_columns, equations, whole=True)
         self._item_variance = _item_variance(self._groups, shared)
+        self._elasticity = self._groups.average_effect(weights)
         along = np.eye(3)
         along[KINK, ELASTICITY] = self._groups.tilt
         self._item_precision = np.linalg.inv(self._item_variance * along @ ITEM_SHAPE @ along.T)
 
-        self._contexts = None
-        if shared.context_columns.kinds.numbers or shared.context_columns.kinds.categories:
-            equations = shared.contexts.equations()
-            for table_of_sums in equations:
-                table_of_sums *= evidence.trust(*shared.dispersion)
-            self._contexts = Regression(shared.context_columns, equations, whole=False)
-            self._average_context = self._contexts.average_effect()
+        kinds = shared.context_columns.kinds
+        self._visitors = VisitorEffects(shared) if kinds.numbers or kinds.categories else None
 
         units, exposure = np.maximum(shared.level, 0)
+        total, orders = shared.margins
+        self._log_margin = total / orders if orders > 0.5 else None
         self._rate = (units + 0.5) / (exposure + 10)
         self._possible_rate = (units + 10) / (exposure + 1)
         """Until a shop has sold anything, it may be one that sells many units a decision."""
@@ -49,14 +55,18 @@ class DemandFit:
 
     def beliefs(self) -> dict[str, float | None]:
         """The shop's curve, and the standard deviations of elasticity that it has learned."""
-        groups = self._groups
+        groups, visitors = self._groups, self._visitors
+        curve = groups.shop
+        curve[ELASTICITY] = self._elasticity
+        if visitors:
+            curve += visitors.correction
         return {
-            "elasticity": groups.average_effect(),
-            "kink": float(groups.shop[KINK]),
-            "bend": float(groups.shop[BEND]),
+            "elasticity": float(curve[ELASTICITY]),
+            "kink": float(curve[KINK]),
+            "bend": float(curve[BEND]),
             "group_spread": _spread(groups),
             "item_spread": self._item_variance**0.5,
-            "context_spread": self._contexts and _spread(self._contexts),
+            "context_spread": _spread(visitors.regression) if visitors else None,
         }
 
     def _beliefs_about(self, visits: Visits) -> Beliefs:
@@ -70,18 +80,25 @@ class DemandFit:
         shared = from_groups @ groups.covariance @ from_groups.mT
 
         context: Floats = np.zeros(len(rows))
-        if self._contexts and visits.contexts:
-            effects = self._contexts.curves(visits.contexts)
-            context = effects.mean[:, ELASTICITY] - self._average_context
-            shared[:, ELASTICITY, ELASTICITY] += effects.covariance[:, ELASTICITY, ELASTICITY]
+        if self._visitors:
+            curve += self._visitors.correction
+            if visits.contexts:
+                context, variance = self._visitors.of(visits.contexts)
+                shared[:, ELASTICITY, ELASTICITY] += variance
 
         units, exposure = np.maximum(rows["units"], 0), np.maximum(rows["exposure"], 0)
+        log_margin = np.log(np.abs(visits.margins).sum(axis=1) / visits.margins.shape[1] + 1e-9)
+        usual = log_margin if self._log_margin is None else self._log_margin
         return Beliefs(
+            log_margin=log_margin,
+            dearness=log_margin - usual,
             curve=curve,
             context=context,
             shared=shared,
             own=own,
-            learned=1 - from_groups[:, ELASTICITY, ELASTICITY],
+            learnable=self._item_variance
+            * _INFORMATION_A_SALE
+            * np.minimum(units, _MOST_SALES * exposure),
             list_units=(units + 1) / (exposure + 1 / self._rate),
             exposure=exposure,
             weight=1 / (1 + self._possible_rate / (exposure + 0.25)),

@@ -6,7 +6,7 @@ import numpy as np
 
 from policies.core.problem import Floats, Ints
 from policies.core.shares import normalized
-from policies.items.demand import constants
+from policies.items.demand.constants import Tuned
 from policies.items.demand.curve import ELASTICITY, basis, relative_demand
 from policies.items.demand.evidence import NOTE, UPPER
 from policies.items.table import Rows
@@ -17,7 +17,10 @@ _FREQUENT = 0.2
 _LIKELY = 0.5
 """A price is recommended if its gain is this many standard deviations, which is 69% sure."""
 _INTERVAL = np.array([-1.96, 1.96])
-_TINY = 1e-300
+_REGRET_DOUBTS = np.array([0.75, -0.5, 1.5])[:, None, None]
+"""For the estimate of regret and its two bounds."""
+_HOPELESS = 6.0
+"""An arm that is further behind keeps the share of one this far behind, which is about 1e-16."""
 
 
 class Beliefs(NamedTuple):
@@ -31,13 +34,16 @@ class Beliefs(NamedTuple):
     """(n, 3, 3): the covariance of the curve that is due to the shop, groups and context."""
     own: Floats
     """(n, 3, 3): the rest of it."""
-    learned: Floats
-    """How far the item follows its own data, from 0 to 1."""
+    learnable: Floats
+    """What its sales so far could have told of the item, over what its groups tell."""
     list_units: Floats
     exposure: Floats
     weight: Floats
     """Of this visit's evidence. It is low while a poor guess of the units makes it noisy."""
     implied: Floats
+    log_margin: Floats
+    dearness: Floats
+    """The log of the item's margin over that of the usual order."""
 
 
 class Forecast:
@@ -56,6 +62,7 @@ class Forecast:
         """(n,): the expected units a visit at list price."""
         self._profit = visits.margins * self.relative
         """For each unit that the list price would sell."""
+        self._size = np.abs(self._profit)
         self._covariance = beliefs.shared + beliefs.own
         self.shares = self._shares()
         """(n, K): the probability of each arm."""
@@ -72,6 +79,7 @@ class Forecast:
         notes["curve"], notes["context"] = beliefs.curve, beliefs.context
         notes["relative"], notes["expected"] = relative, guessed * self.list_units * relative
         notes["weight"], notes["implied"] = beliefs.weight, beliefs.implied
+        notes["log_margin"] = beliefs.log_margin
         return notes
 
     def regret(self, arm: Ints) -> Floats:
@@ -81,7 +89,7 @@ class Forecast:
         """
         lead = self._profit - self._profit[self._row, arm, None]
         doubt = self._doubt(arm, self._covariance)
-        leads = lead + constants.REGRET_DOUBTS[:, None, None] * doubt
+        leads = lead + _REGRET_DOUBTS * doubt
         largest = leads.max(axis=2, where=self._visits.eligible, initial=0.0)
         regret: Floats = (largest * self.list_units).T
         return regret
@@ -105,27 +113,24 @@ class Forecast:
 
     def _shares(self) -> Floats:
         """Serve a leading arm, and the others as far as they may still prove better than it."""
-        visits, beliefs = self._visits, self._beliefs
-        # Doubt about an item that sells too little to resolve it is no reason to explore.
-        resolvable = np.minimum(constants.OWN_FLOOR + constants.OWN_DOUBT * beliefs.learned, 1)
-        covariance = beliefs.shared + resolvable[:, None, None] * beliefs.own
-        risk = np.abs(self._profit) * _spread(self._terms, beliefs.shared)
-        value = np.where(visits.eligible, self._profit - constants.CAUTION * risk, -np.inf)
+        eligible, beliefs = self._visits.eligible, self._beliefs
+        risk = _spread(self._terms, beliefs.shared)
+        markdown = self._size * risk * (Tuned.caution + Tuned.aversion * risk)
+        value = np.where(eligible, self._profit - markdown, -np.inf)
         leader = value.argmax(axis=1)
-        behind = value[self._row, leader, None] - value
-        doubts = np.minimum(behind, 1e150) / (
-            constants.EXPLORATION * self._doubt(leader, covariance) + 1e-100
-        )
-        distance = visits.log_ratios - visits.log_ratios[self._row, leader, None]
-        weights = (
-            np.exp(-(np.minimum(doubts, 50) ** constants.POWER) - (distance / constants.REACH) ** 2)
-            * visits.eligible
-        )
-        return normalized(weights)
+        # Any item's sales teach its groups as much, so they learn most cheaply from low margins.
+        cheap = np.exp(-Tuned.thrift * np.minimum(np.maximum(beliefs.dearness, -1), 1))
+        # Doubt about an item that sells too little to resolve it is no reason to explore. It counts
+        # for more and more as sales grow, so a best seller that is unlike its groups is found out.
+        resolvable = Tuned.own_doubt * np.log1p(beliefs.learnable)
+        covariance = cheap[:, None, None] * beliefs.shared + resolvable[:, None, None] * beliefs.own
+        doubt = Tuned.exploration * self._doubt(leader, covariance) + 1e-100
+        behind = np.minimum((value[self._row, leader, None] - value) / doubt, _HOPELESS)
+        return normalized(np.exp(-(behind**2)) * eligible)
 
     def _doubt(self, arm: Ints, covariance: Floats) -> Floats:
         """(n, K): the standard deviation of each arm's lead in profit over the given one."""
-        size = np.abs(self._profit)
+        size = self._size
         apart = self._terms - self._terms[self._row, arm, None]
         doubt: Floats = _spread(apart, covariance) * (size + size[self._row, arm, None]) / 2
         return doubt

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from policies.core.problem import Contexts, Floats, Ints
 from policies.items.demand import evidence, history
-from policies.items.demand.curve import ELASTICITY
 from policies.items.demand.evidence import PRECISION
 from policies.items.demand.fit import DemandFit
 from policies.items.demand.shared import SharedSums, centered
@@ -52,19 +51,27 @@ class DemandModel:
         counted = np.isnan(before).astype(np.float64) - np.isnan(after)
         sold = np.fmax(after, 0) - np.fmax(before, 0)
         self._add_levels(rows, sold, counted * notes["relative"])
+        ordered = (after > 0).astype(np.float64) - (before > 0)
+        self._shared.margins += ordered @ notes["log_margin"].astype(np.float64), ordered.sum()
         # Where sales are rare, a visit that buys nothing says nothing about the curve.
         telling = np.flatnonzero((sold != 0) | (notes["expected"] > 0))
-        if len(telling):
-            notes = notes[telling]
-            change = evidence.of_sales(notes, after[telling])
-            change -= evidence.of_sales(notes, before[telling])
-            self._add_evidence(rows[telling], notes, contexts and contexts.take(telling), change)
+        if not len(telling):
+            return
+        notes = notes[telling]
+        change = evidence.of_sales(notes, after[telling])
+        change -= evidence.of_sales(notes, before[telling])
+        self._add_evidence(rows[telling], notes, change)
+        if contexts is not None:
+            self._shared.add_visits(contexts.take(telling), change, notes["context"], sold[telling])
 
     def add_history(self, past: PastSales) -> None:
         """An item's prices are compared only within one call."""
         notes, found = history.evidence_of(past)
-        self._add_levels(past.rows, np.maximum(past.units, 0), past.visits * notes["relative"])
-        self._add_evidence(past.rows, notes, past.contexts, found)
+        sold = np.maximum(past.units, 0)
+        self._add_levels(past.rows, sold, past.visits * notes["relative"])
+        self._add_evidence(past.rows, notes, found)
+        if past.contexts is not None:
+            self._shared.add_visits(past.contexts, found, notes["context"], sold)
 
     def _note_implied(self, rows: Ints, notes: Rows) -> None:
         implied = self._table.rows["implied"]
@@ -79,14 +86,7 @@ class DemandModel:
         np.add.at(self._table.rows["exposure"], rows, exposure)
         self._shared.level += units.sum(), exposure.sum()
 
-    def _add_evidence(
-        self, rows: Ints, notes: Rows, contexts: Contexts | None, change: Floats
-    ) -> None:
-        """Items and contexts each learn what the other, as it was believed, left unexplained."""
-        if contexts is not None:
-            believed = np.zeros((len(notes), 3))
-            believed[:, ELASTICITY] = notes["context"]
-            self._shared.add_visits(contexts, evidence.from_zero(change, believed))
+    def _add_evidence(self, rows: Ints, notes: Rows, change: Floats) -> None:
         rows, item = np.unique(rows, return_inverse=True)
         old = self._table.rows["evidence"][rows]
         new = old + history.summed(item, evidence.from_zero(change, notes["curve"]), len(rows))

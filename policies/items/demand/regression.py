@@ -11,16 +11,13 @@ import numpy as np
 
 from policies.core.problem import Contexts, Floats
 from policies.items.demand.columns import CONSTANT, FIRST_NUMBER, IMPLIED, POWERS, Columns
+from policies.items.demand.constants import Tuned
 from policies.items.demand.curve import BEND, ELASTICITY, KINK, USUAL, USUAL_SPREAD
 from policies.items.demand.sums import Equations
 
-_VARIANCES = np.geomspace(0.04, 2.0, 16) ** 2
+_VARIANCES = np.geomspace(0.03, 6.0, 24) ** 2
 """Those that the effects of one feature on the elasticity may have."""
-_ALL_FEATURES = 2.0
-"""The scale of the prior on those variances. It is divided among the features."""
-_KINK_SHARE = 0.1
-"""Kinks are thought to vary this much, in variance, beside elasticities."""
-_IMPLIED_MEAN, _IMPLIED_SPREAD = 0.5, 0.4
+_IMPLIED_MEAN, _IMPLIED_SPREAD = 0.3, 0.35
 """The prior of the weight of the implied elasticity: 1 if list prices are right, 0 if arbitrary."""
 _MOST_KINKS, _MOST_TILT, _PASSES = 32, 0.6, 3
 _FARTHEST = 4.0
@@ -42,7 +39,7 @@ class Regression:
     def __init__(self, columns: Columns, equations: Equations, *, whole: bool) -> None:
         self._columns, width = columns, columns.width
         self._standardize = _standardizer(columns, equations.pairs[0])
-        self._equations = self.standardized(equations)
+        self.equations = self.standardized(equations)
         values = np.arange(columns.first_value, width if whole else 0)
         best_known = np.argsort(-equations.pairs[2, values, values], kind="stable")[:_MOST_KINKS]
         self._kinked = np.append(CONSTANT, values[best_known])
@@ -50,14 +47,16 @@ class Regression:
         self._size = width + len(self._kinked) + 1
         self._kink_of = np.full(width, self._size)
         self._kink_of[self._kinked] = width + np.arange(len(self._kinked))
-        self._shop = [CONSTANT, width, self._size - 1]
+        self.shop_parameters = [CONSTANT, width, self._size - 1]
 
         features = columns.kinds.numbers + len(columns.kinds.categories)
         of_kinks = features + columns.feature[self._kinked[1:] - FIRST_NUMBER]
         self._learned = np.r_[FIRST_NUMBER:width, width + 1 : self._size - 1]
         self._members = np.append(columns.feature, of_kinks) == np.arange(2 * features)[:, None]
-        self._grid = np.outer(np.repeat([1, _KINK_SHARE], features), _VARIANCES)
-        self._log_prior = -_VARIANCES * features / _ALL_FEATURES
+        self._grid = np.outer(np.repeat([1, Tuned.kink_share], features), _VARIANCES)
+        self._log_prior = _log_prior(
+            features, Tuned.group_variance if whole else Tuned.context_variance
+        )
         self.variances = posterior_mean(self._grid, self._log_prior)
         """Of the effects of each feature on the elasticity, and then on the kink."""
         self.solve()
@@ -68,16 +67,16 @@ class Regression:
     @property
     def shop(self) -> Floats:
         """(3,): the curve of an item of which nothing is known."""
-        return self.mean[self._shop]
+        return self.mean[self.shop_parameters]
 
     def solve(self, trust: float = 1.0) -> None:
         """Find the parameters' `mean` and `covariance`, counting the evidence `trust` times."""
         prior_mean, variance = np.zeros(self._size), np.empty(self._size)
-        variance[self._shop], variance[IMPLIED] = USUAL_SPREAD**2, _IMPLIED_SPREAD**2
+        variance[self.shop_parameters], variance[IMPLIED] = USUAL_SPREAD**2, _IMPLIED_SPREAD**2
         variance[self._learned] = self.variances @ self._members
         if self._whole:
-            prior_mean[self._shop], prior_mean[IMPLIED] = USUAL, _IMPLIED_MEAN
-        score, information = self.in_parameters(self._equations)
+            prior_mean[self.shop_parameters], prior_mean[IMPLIED] = USUAL, _IMPLIED_MEAN
+        score, information = self.in_parameters(self.equations)
         self.covariance = np.linalg.inv(trust * information + np.diag(1 / variance))
         self.mean: Floats = self.covariance @ (trust * score + prior_mean / variance)
         # One more parameter, which is always 0, stands for the kinks that are not fitted.
@@ -102,12 +101,13 @@ class Regression:
         among = covariance.take(used[:, :, None] * len(covariance) + used[:, None, :])
         return Curves(np.vecmat(mean[used], loadings), loadings.mT @ among @ loadings)
 
-    def average_effect(self) -> float:
-        """On the elasticity, over the evidence so far, with the constant's included."""
-        weights = self._equations.pairs[0, CONSTANT]
-        if weights[CONSTANT] < 1e-9:
+    def average_effect(self, totals: Floats) -> float:
+        """The mean elasticity of some rows, given the (D,) totals of their columns."""
+        if totals[CONSTANT] < 1e-9:
             return float(self.mean[CONSTANT])
-        return float(weights @ self.mean[: len(weights)] / weights[CONSTANT])
+        numbers, means = slice(FIRST_NUMBER, self._columns.first_value), totals / totals[CONSTANT]
+        means[numbers] = means[numbers] @ self._standardize
+        return float(means @ self.mean[: len(means)])
 
     def standardized(self, equations: Equations) -> Equations:
         """Changes the equations, in place, to those of numbers with mean 0 and variance 1."""
@@ -158,6 +158,14 @@ def posterior_mean(grid: Floats, log_density: Floats) -> Floats:
     return mean
 
 
+def _log_prior(features: int, total: float) -> Floats:
+    """Log-normal. The more features share the `total`, the likelier that a few have most of it."""
+    features = max(features, 1)
+    spread = np.log(1 + 1.5 * features)
+    log_prior: Floats = -((np.log(_VARIANCES * features / total) + spread / 2) ** 2) / (2 * spread)
+    return log_prior
+
+
 def _standardizer(columns: Columns, weights: Floats) -> Floats:
     """The matrix from the powers of each number to 0, a line and a parabola, uncorrelated."""
     change = np.zeros((POWERS * columns.kinds.numbers,) * 2)
@@ -167,7 +175,7 @@ def _standardizer(columns: Columns, weights: Floats) -> Floats:
             moments = weights[own, own] / total
             # A number with only one or two values has no line or no parabola.
             spreads, axes = np.linalg.eigh(moments + np.diag(1e-6 * moments.diagonal()))
-            root = np.linalg.qr(np.sqrt(np.maximum(spreads, 1e-14))[:, None] * axes.T, mode="r")
+            root = np.linalg.qr(np.sqrt(np.maximum(spreads, 1e-12))[:, None] * axes.T, mode="r")
             block = slice(start, start + POWERS)
             change[block, block] = np.linalg.inv(root) * [0, 1, 0.5]
     return change

@@ -30,16 +30,27 @@ class SharedSums:
         self.residuals = Sums("residuals", stored, self.item_columns.width)
         """Give the sum of the items' squared scores, at whatever curves their groups have."""
         self.contexts = Sums("contexts", stored, self.context_columns.width)
-        self._totals = np.zeros((3, 2)) if stored is None else np.array(stored["totals"])
-        self.level: Floats = self._totals[0]
+        self.buyers = np.zeros(self.context_columns.width)
+        """The totals of the context's columns, over the units sold."""
+        self._totals = np.zeros(11)
+        if stored is not None:
+            self.buyers[:], self._totals[:] = stored["buyers"], stored["totals"]
+        self.level: Floats = self._totals[0:2]
         """The shop's units and exposure."""
-        self.scatter: Floats = self._totals[1]
+        self.margins: Floats = self._totals[2:4]
+        """The sum of the log margins of orders, and their number."""
+        self.scatter: Floats = self._totals[4:6]
         """The sum of the items' squared scores at zero, and that of their information."""
-        self.dispersion: Floats = self._totals[2]
+        self.dispersion: Floats = self._totals[6:8]
         """The information and the noise of the visits in `contexts`."""
+        self.credited: Floats = self._totals[8:11]
+        """The part of their score that was put down to the context, and kept from the items."""
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        arrays: dict[str, NDArray[Any]] = {"totals": self._totals.copy()}
+        arrays: dict[str, NDArray[Any]] = {
+            "totals": self._totals.copy(),
+            "buyers": self.buyers.copy(),
+        }
         for name, columns in (("item", self.item_columns), ("context", self.context_columns)):
             arrays |= {f"{name}_keys": columns.keys, f"{name}_origins": columns.origins}
         return arrays | self.groups.arrays() | self.residuals.arrays() | self.contexts.arrays()
@@ -65,11 +76,17 @@ class SharedSums:
             )
             self.scatter += _change(own**2).sum(), _change(slopes[:, ELASTICITY]).sum()
 
-    def add_visits(self, contexts: Contexts, found: Floats) -> None:
-        self.context_columns = self.context_columns.with_seen(contexts)
-        self.contexts.widen(self.context_columns.width)
-        self.contexts.add(self.context_columns.design(contexts), evidence.unpacked(found))
+    def add_visits(self, contexts: Contexts, found: Floats, believed: Floats, sold: Floats) -> None:
+        """Evidence whose scores were taken where each context had its `believed` effect."""
+        self.context_columns = columns = self.context_columns.with_seen(contexts)
+        self.contexts.widen(columns.width)
+        design, (score, information) = columns.design(contexts), evidence.unpacked(found)
+        credited = information[:, ELASTICITY] * believed[:, None]
+        self.contexts.add(design, Message(score + credited, information))
+        self.credited += credited.sum(axis=0)
         self.dispersion += found[:, [PRECISION, NOISE]].sum(axis=0)
+        self.buyers = np.append(self.buyers, np.zeros(columns.width - len(self.buyers)))
+        np.add.at(self.buyers, design.columns, design.values * sold[:, None])
 
 
 def centered(implied: Floats) -> Floats:

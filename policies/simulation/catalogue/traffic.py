@@ -1,7 +1,7 @@
 """The visits to a simulated shop, and what they buy."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
@@ -12,6 +12,8 @@ from policies.simulation.catalogue.markets import Market
 from policies.simulation.catalogue.shop import Shop
 
 ROUNDS = 100
+_FIRST_ROUND = (0.01, 0.09, 0.3, 0.6)
+"""It is cut into these parts, as the service fits the model most often at the start."""
 _PERIODS, _PROMOTED = 10, 0.15
 """List prices and promotions change so many times, and this share of categories is promoted."""
 _DAILY_NOISE = 0.3
@@ -19,9 +21,11 @@ _DAILY_NOISE = 0.3
 _STALL = (0.3, 0.5)
 
 
-class Round(NamedTuple):
+@dataclass(frozen=True)
+class Round:
     """The visits between one fit and the next. Each array is (n,)."""
 
+    number: int
     products: Ints
     terms: ItemTerms
     contexts: Contexts | None
@@ -40,18 +44,25 @@ def traffic(market: Market, shop: Shop, rng: Generator) -> Iterator[Round]:
     changes = np.exp(rng.normal(0, market.repricing, (_PERIODS, 2, size)))
     promoted = rng.random((_PERIODS, max(market.categories, 1))) < _PROMOTED
     category = shop.features.categories[:, 0] if market.categories else np.zeros(size, np.int64)
-    for now in np.arange(rounds) / rounds:
+    parts = [(number, 1.0) for number in range(rounds)]
+    if not market.daily:
+        parts[:1] = [(0, share) for share in _FIRST_ROUND]
+    for number, share in parts:
+        now = number / rounds
         shares, period = shop.popularity, int(now * _PERIODS)
         if market.lifetime < 1:
             shares = shares * ((launched <= now) & (now < launched + market.lifetime))
         products = np.arange(size)
         if not market.daily:
-            visits = rng.multinomial(max(market.visits // rounds, 1), shares / shares.sum())
+            visits = rng.multinomial(
+                max(round(market.visits * share / rounds), 1), shares / shares.sum()
+            )
             products = products.repeat(visits)
         price, cost = (changes[period] * [shop.list_price, shop.unit_cost])[:, products]
         unbounded = np.full(len(products), np.nan)
         swing = np.sin(3 * np.pi * now) + rng.normal(0, 0.5) + 2 * promoted[period, category]
         yield Round(
+            number,
             products,
             ItemTerms(price.round(2), cost, unbounded, unbounded),
             *_visitors(market, len(products), rng),
