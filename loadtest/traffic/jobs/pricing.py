@@ -35,7 +35,7 @@ class Pricing(Job):
     def __init__(self, options: JobOptions, prices: PriceList, holdout: float = HOLDOUT) -> None:
         super().__init__(options)
         self.prices = prices
-        self._views = views(prices.shop.popularity, self.visitors)
+        self.views = views(prices.shop.popularity, self.visitors)
         self._returns = self._changes = 0
         self.define_prices(holdout)
 
@@ -67,7 +67,7 @@ class Pricing(Job):
             query["cursor"] = page["next"]
 
     def visits(self, count: int) -> list[Visit]:
-        return [self._visit() for _ in range(count)]
+        return [self.visit() for _ in range(count)]
 
     def findings(self, stats: dict[str, Json], call: Call) -> Json:
         offers = [self.prices[product] for product in range(len(self.prices))]
@@ -88,13 +88,15 @@ class Pricing(Job):
             "share_of_best_margin_at_the_control": listed / best if best else None,
         }
 
-    def _visit(self) -> Visit:
+    def visit(self, only: int | None = None) -> Visit:
+        """The next visitor's view of the product that they want, or else of `only`."""
         if self.rng.random() < self.repricing:
             factor = self.rng.lognormal(0, _REPRICING_SPREAD)
             self.prices.reprice(int(self.rng.integers(len(self.prices))), factor)
             self._changes += 1
         while True:
-            shopper, product = next(self._views)
+            shopper, wanted = next(self.views)
+            product = wanted if only is None else only
             offer, before = self.prices[product], shopper.viewed.get(product)
             # We must know which decision an order goes to. So a view is skipped if it could race
             # with an earlier one, or would replace a decision whose orders may be on their way.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from loadtest.traffic.jobs.base import Call
+from loadtest.traffic.jobs.base import Call, Visit
 from loadtest.traffic.jobs.price_list import CONTROL, Offer
 from loadtest.traffic.jobs.pricing import REWARD, Pricing
 from loadtest.traffic.jobs.shoppers import Shopper
@@ -23,6 +23,10 @@ class SingleProducts(Pricing):
             ]
             settings = {"control": CONTROL, "holdout": holdout, "sticky": "24h"}
             self.define(offer.item["id"], REWARD, arms=arms, **settings)
+
+    def visits(self, count: int) -> list[Visit]:
+        _, product = next(self.views)
+        return [self.visit(product) for _ in range(count)]
 
     def about(self, offer: Offer) -> tuple[Json, Json]:
         experiment = {"experiment": self._name_of(offer)}
