@@ -19,9 +19,11 @@ _COLUMNS = np.dtype(
         ("decisions", "<i8"),
         *((name, "<f8") for name in ItemTerms._fields),
         *ROW.descr,
+        ("offered", "?"),
     ]
 )
-"""`first` is the number of the first decision that the row can know of."""
+"""`first` is the number of the first decision that the row can know of. `offered` is false while
+only imports have named the item."""
 _DAY = 86_400
 _FORGOTTEN_AT_ONCE = 10_000
 
@@ -60,8 +62,13 @@ class Catalogue:
     def visits(
         self, items: Items, contexts: Contexts | None, steps: PriceSteps, eligible: Bools
     ) -> tuple[Visits, Floats]:
-        """What to ask the model about these items, and each arm's price for them, (n, K)."""
-        rows, terms = self.table.find(items.ids), items.terms
+        """What to ask the model about these items, and each arm's price for them, (n, K).
+
+        Features and costs that are missing are those last described.
+        """
+        rows, costs = self.table.find(items.ids), items.terms.unit_cost
+        costs = np.where(np.isnan(costs), self.table.rows["unit_cost"][rows], costs)
+        terms = items.terms._replace(unit_cost=costs)
         prices = steps.prices(terms)
         return Visits(
             rows=rows,
@@ -72,6 +79,12 @@ class Catalogue:
             list_margin=terms.list_price - terms.unit_cost,
             eligible=steps.distinct(prices, eligible),
         ), prices
+
+    def unit_cost(self, id_: str, sent: float) -> float:
+        """The cost that was sent or, if that is NaN, the one last described."""
+        if not math.isnan(sent):
+            return sent
+        return float(self.table.rows["unit_cost"][self.table.row_of.get(id_, UNKNOWN)])
 
     def known(self, ids: Sequence[str]) -> Items:
         """These items of the table, as they were last described."""
@@ -89,9 +102,11 @@ class Catalogue:
         # Where a row repeats, the last assignment stands.
         table.rows["first"][rows[new][::-1]] = number[new][::-1]
         table.rows["seen"][rows] = time
-        latest = table.rows["decisions"][rows] == 0 if past else slice(None)
+        table.rows["offered"][rows] |= not past
+        latest = ~table.rows["offered"][rows] | (not past)
         for name, column in items.terms._asdict().items():
-            table.rows[name][rows[latest]] = column[latest]
+            given = latest & ~np.isnan(column) if name == "unit_cost" else latest
+            table.rows[name][rows[given]] = column[given]
         self._update_features(rows[latest], items.features.take(latest), new[latest])
         return rows
 
@@ -107,14 +122,17 @@ class Catalogue:
     def fit(self) -> DemandFit:
         return self.model.fit()
 
-    def forget(self, now: float, idle: float, most: int) -> None:
-        """Drop items that have been `idle` so many seconds, and the oldest if there are too many.
+    def may_forget(self, now: float, idle: float, most: int) -> bool:
+        return _start_of_day(now) - idle > self.forgotten or len(self.table) > most
 
-        Idleness is judged once a day, so that all workers drop the same items.
+    def forget(self, now: float, idle: float, most: int) -> None:
+        """Once a day, drop items that have been `idle` so many seconds. Past `most`, the oldest.
+
+        It drops a limited number of idle items, so that it is quick. The next call goes on.
         """
-        before = now // _DAY * _DAY - idle
-        if before <= self.forgotten and len(self.table) <= most:
+        if not self.may_forget(now, idle, most):
             return
+        before = _start_of_day(now) - idle
         seen = self.table.rows["seen"][self.table.used]
         if len(seen) > most:
             before = max(before, _just_after(seen, len(seen) - most + most // 100))
@@ -143,6 +161,10 @@ class Catalogue:
         # In order of arrival, which unlike that of the rows is the same for all workers.
         if len(moved := place[np.sort(first[changed])]):
             self.model.set_features(distinct[moved], merged.take(moved))
+
+
+def _start_of_day(time: float) -> float:
+    return time // _DAY * _DAY
 
 
 def _just_after(times: Floats, oldest: int) -> float:

@@ -9,12 +9,12 @@ import numpy as np
 
 from policies.core.problem import Bools, Floats, Ints
 
-_DIGITS, _SLACK = 9, 1e-7
+_SLACK = 1e-7
 """Binary fractions miss most decimal prices by a little, which must not cost a whole step."""
 
 
 class ItemTerms(NamedTuple):
-    """What the shop says of n items. Each array is (n,), and a bound that is not given is NaN."""
+    """What the shop says of n items. Each array is (n,), and NaN where it says nothing."""
 
     list_price: Floats
     unit_cost: Floats
@@ -44,8 +44,8 @@ class PriceSteps:
         last = np.floor((highest - self.ending) / self.step + _SLACK)
         exact = listed * self.multipliers
         nearest = np.floor((exact - self.ending) / self.step + 0.5 + _SLACK)
-        steps = np.where(self.multipliers < 1, np.maximum(nearest, first), np.fmin(nearest, last))
-        prices = (steps * self.step + self.ending).round(_DIGITS)
+        steps = np.fmin(np.maximum(nearest, first), last)
+        prices = (steps * self.step + self.ending).round(self._decimals)
         allowed = (prices >= lowest) & ~(prices > highest)
         return np.where(allowed & (np.abs(prices - exact) < np.abs(listed - exact)), prices, listed)
 
@@ -62,6 +62,11 @@ class PriceSteps:
         return np.lexsort((np.abs(self.multipliers - 1), others))
 
     @cached_property
+    def _decimals(self) -> int:
+        written = (np.format_float_positional(each) for each in (self.step, self.ending))
+        return max(len(text.partition(".")[2]) for text in written)
+
+    @cached_property
     def _yields_to(self) -> Bools:
         rank = self.preference.argsort()
         return rank < rank[:, None]
@@ -74,5 +79,6 @@ def is_allowed(price: float, listed: float, cost: float, lowest: float, highest:
 
 
 def log_ratios(prices: Floats, list_prices: Floats) -> Floats:
-    """The log of each price over its list price; 0 for an item that is free."""
-    return np.log(np.divide(prices, list_prices, out=np.ones(prices.shape), where=list_prices > 0))
+    """The log of each price over its list price; 0 if either is nothing."""
+    known = (prices > 0) & (list_prices > 0)
+    return np.log(np.divide(prices, list_prices, out=np.ones(prices.shape), where=known))

@@ -37,11 +37,13 @@ class ItemTable:
 
     def __init__(self, kinds: FeatureKinds, columns: np.dtype[np.void]) -> None:
         self.kinds = kinds
-        features = [
+        fields = [
+            ("seen", "<f8"),
+            *columns.descr,
             ("numbers", "<f4", (kinds.numbers,)),
             ("categories", "<i4", (len(kinds.categories),)),
         ]
-        self.rows: Rows = np.zeros(_FIRST_ROOM, [("seen", "<f8"), *features, *columns.descr])
+        self.rows: Rows = np.zeros(_FIRST_ROOM, np.dtype(fields, align=True))
         """`seen` is the time of its latest decision or import. Growing replaces this array."""
         self.rows["numbers"][UNKNOWN], self.rows["categories"][UNKNOWN] = np.nan, MISSING
         self.ids = [""]

@@ -250,6 +250,11 @@ class Definition(Model):
         if self.reward.min != 0:
             raise ValueError("reward.min: in a catalogue the reward is a quantity sold; use 0")
         self.control = self.control or named[1]
+        if any(arm.paused for arm in self.arms if arm.name == self.control):
+            raise ValueError(
+                f"control: {self.control!r} cannot be paused, since the holdout and the fallback "
+                "get it. To stop testing prices, pause the other arms"
+            )
         self.rounding = self.rounding or Rounding()
 
     def _check_arms(self) -> None:

@@ -20,7 +20,7 @@ class Item(TypedDict, total=False):
     price: Required[Price]
     """Its list price."""
     unit_cost: Amount | None
-    """0 if it is left out."""
+    """If it is left out, the one last sent, or else 0."""
     min_price: Price | None
     """`unit_cost` if it is left out."""
     max_price: Price | None

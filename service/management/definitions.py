@@ -87,7 +87,10 @@ def with_arms(given: ArmList, old: Definition) -> Definition:
         else arm.model_copy(update={"paused": True})
         for arm in given.arms
     ]
-    return validate(Definition, dict(old) | {"arms": arms})
+    # In a catalogue, the list price stays the control even if its arm gets another name.
+    at_list_price = any(arm.name == old.control and arm.multiplier == 1 for arm in old.arms)
+    control = None if at_list_price else old.control
+    return validate(Definition, dict(old) | {"arms": arms, "control": control})
 
 
 def with_arm_changed(name: str, change: ArmChange, old: Definition) -> Definition:

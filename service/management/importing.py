@@ -13,8 +13,8 @@ from service.domain.parsing import suggestion
 from service.domain.reward_sums import possible_sum
 from service.management.definitions import ATTEMPTS, contended
 from service.serving.engine import Engine
+from service.serving.pricing import price_of_arm
 from service.serving.requests import misplaced_item
-from service.state.experiment import Experiment
 from service.state.state import State
 from service.store.format.indexes import import_events
 from service.store.format.items import StoredItem, past_item
@@ -52,7 +52,7 @@ def _checked_rows(state: State, given: Import, events: Sequence[bytes]) -> Impor
     arms, items, totals, contexts, positions = [], [], [], [], []
     for index, row in enumerate(given.rows):
         try:
-            arm, item = _arm_and_item(experiment, row)
+            arm, item = _arm_and_item(state, row)
             context = experiment.contexts.store(row.context, []) if row.context else None
         except InvalidRequest as error:
             raise InvalidRequest(f"rows[{index}].{error}") from None
@@ -80,25 +80,25 @@ def _checked_rows(state: State, given: Import, events: Sequence[bytes]) -> Impor
     return ImportedRows(experiment.ids[arms], table, slots, contexts, events, items)
 
 
-def _arm_and_item(experiment: Experiment, row: ImportRow) -> tuple[int, StoredItem | None]:
+def _arm_and_item(state: State, row: ImportRow) -> tuple[int, StoredItem | None]:
     """A catalogue learns from the price, so its rows' arms mean nothing."""
-    pricing = experiment.pricing
-    if bool(row.item) != bool(pricing):
+    experiment, price_rules = state.experiment, state.experiment.price_rules
+    if bool(row.item) != bool(price_rules):
         raise misplaced_item(experiment, '{"id": ..., "price": ...} with each row')
-    if row.price is not None and (row.arm or not pricing):
+    if row.price is not None and (row.arm or not price_rules):
         raise InvalidRequest("price: it takes the place of `arm`, and only in a catalogue.")
-    if row.arm is None and not pricing:
+    if row.arm is None and not price_rules:
         raise InvalidRequest("arm: Field required")
     if row.arm is not None and row.arm not in experiment.row_of:
         hint = suggestion(row.arm, experiment.listed)
         raise InvalidRequest(f"arm: there is no arm {row.arm!r}{hint}.")
     arm = experiment.row_of[row.arm] if row.arm else 0
-    if not (pricing and row.item):
+    if not (price_rules and row.item):
         return arm, None
-    item, listed = pricing.codec.check(row.item, []), row.item["price"]
+    item, listed = price_rules.codec.check(row.item, []), row.item["price"]
     price = listed if row.price is None else row.price
     if row.arm:
-        price = pricing.price_of(item, experiment.arms[arm])
+        price = price_of_arm(state, item, arm)[0]
     elif not listed / limits.PRICE_RATIO <= price <= listed * limits.PRICE_RATIO:
         raise InvalidRequest(
             f"price: {price:g} is not within a factor of {limits.PRICE_RATIO} of item.price, "

@@ -15,7 +15,7 @@ from service.serving.requests import time_text
 from service.state.local_copy import LocalCopy
 from service.state.state import State
 from service.store.format.cells import Outcomes
-from service.store.format.items import id_in, terms_in
+from service.store.format.items import id_in, list_price_in
 from service.store.format.records import Chunk, unpack_ids
 from service.store.messages import LogPart
 
@@ -126,7 +126,7 @@ class DecisionLog:
                 eligible and [names[each] for each in unpack_ids(eligible).tolist()],
                 *(position + 1, reason, *(price_and_cost or (None, None))),
                 *(min(least, probability), status),
-                *((id_in(item), terms_in(item)[0]) if item else ()),
+                *((id_in(item), list_price_in(item)) if item else ()),
             )
 
 

@@ -12,7 +12,7 @@ from policies.items.table import ItemTable
 from service.domain.errors import InvalidRequest, UnknownItem
 from service.reporting import schemas
 from service.serving.pace import Pace
-from service.state.state import State
+from service.state.state import State, pricing_of
 
 Order = Literal["id", "decisions"]
 
@@ -25,13 +25,10 @@ class ItemList:
     """One request's view of the items. Long work goes in steps, so traffic may change them."""
 
     def __init__(self, state: State, pace: Pace) -> None:
-        experiment = state.experiment
-        if state.pricing is None or experiment.pricing is None:
-            raise InvalidRequest(f"{experiment.name!r} is not a catalogue, and so has no items.")
+        self._rules, pricing = pricing_of(state)
         state.fold()
-        self._experiment, self._pricing, self._pace = experiment, experiment.pricing, pace
-        self._catalogue = state.pricing.catalogue
-        self._table, self._fit = self._catalogue.table, state.pricing.fit()
+        self._experiment, self._catalogue, self._pace = state.experiment, pricing.catalogue, pace
+        self._table, self._fit = pricing.catalogue.table, pricing.fit()
 
     def one(self, id_: str) -> schemas.ItemStats:
         if not (found := self._describe([id_])):
@@ -92,17 +89,17 @@ class ItemList:
 
     def _describe(self, ids: Sequence[str]) -> list[schemas.ItemStats]:
         """Leaves out those that are not in the table."""
-        experiment, pricing, table = self._experiment, self._pricing, self._table
+        experiment, rules, table = self._experiment, self._rules, self._table
         if not (ids := [id_ for id_ in ids if id_ in table.row_of]):
             return []
         items = self._catalogue.known(ids)
         # The list price can always be kept, even while its arm is paused.
-        eligible = experiment.available[pricing.rows] | (pricing.steps.multipliers == 1)
-        visits, prices = self._catalogue.visits(items, None, pricing.steps, eligible[None])
+        eligible = experiment.available[rules.rows] | (rules.steps.multipliers == 1)
+        visits, prices = self._catalogue.visits(items, None, rules.steps, eligible[None])
         arm, gain, interval = self._fit.recommend(visits)
         listed = items.terms.list_price
         best = np.where(arm < 0, listed, prices[np.arange(len(ids)), arm])
-        names = [experiment.arms[row].name for row in pricing.rows.tolist()]
+        names = [experiment.arms[row].name for row in rules.rows.tolist()]
         columns = table.rows["decisions"][visits.rows], listed, items.terms.unit_cost, best
         rows = zip(ids, *(each.tolist() for each in (*columns, arm, gain, interval)), strict=True)
         return [

@@ -128,7 +128,7 @@ def _arms(figures: Figures, wanted: list[int] | slice) -> dict[str, schemas.ArmS
     }
     if experiment.margins is not None:
         columns["margin"] = experiment.margins
-    if experiment.pricing:
+    if experiment.price_rules:
         columns["multiplier"] = np.array([arm.multiplier for arm in experiment.arms])
     names = np.array(list(experiment.row_of), dtype=object)[wanted].tolist()
     rows = zip(*(column[wanted].tolist() for column in columns.values()), strict=True)

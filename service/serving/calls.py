@@ -1,4 +1,4 @@
-"""A call to /choose or /feedback, and its items as they wait in the commit queues."""
+"""A call to /choose or /feedback, and its requests as they wait in the commit queues."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -15,13 +15,13 @@ T = TypeVar("T")
 
 
 class Call:
-    """One HTTP request: an item, or a batch of them. Calls `done` when each has its result."""
+    """One HTTP call: a request, or a batch of them. Calls `done` when each has its result."""
 
     __slots__ = ("_done", "_unanswered", "results")
 
-    def __init__(self, items: int, done: Callable[[list[Any]], None]) -> None:
-        self.results: list[Result | None] = [None] * items
-        self._unanswered = items
+    def __init__(self, requests: int, done: Callable[[list[Any]], None]) -> None:
+        self.results: list[Result | None] = [None] * requests
+        self._unanswered = requests
         self._done = done
 
     def answer(self, index: int, result: Result) -> None:
@@ -34,7 +34,7 @@ class Call:
 
 
 @dataclass(slots=True)
-class ChooseItem:
+class QueuedChoice:
     """A request for a decision, and the place for its answer."""
 
     call: Call
@@ -47,7 +47,7 @@ class ChooseItem:
 
 
 @dataclass(slots=True)
-class FeedbackItem:
+class QueuedFeedback:
     """A feedback message, and the place for its answer."""
 
     call: Call
@@ -65,24 +65,24 @@ class FeedbackItem:
         return parse_id(self.request.get("decision_id") or "")
 
 
-Answers = list[tuple[ChooseItem | FeedbackItem, Result]]
+Answers = list[tuple[QueuedChoice | QueuedFeedback, Result]]
 
 
 @dataclass(slots=True)
 class Batch:
-    """The items that one commit is for."""
+    """The requests that one commit is for."""
 
-    choices: list[ChooseItem]
-    feedbacks: list[FeedbackItem]
+    choices: list[QueuedChoice]
+    feedbacks: list[QueuedFeedback]
 
 
 def deliver(answers: Answers) -> None:
-    for item, result in answers:
-        item.call.answer(item.index, result)
+    for queued, result in answers:
+        queued.call.answer(queued.index, result)
 
 
-def refuse(items: Sequence[ChooseItem | FeedbackItem], error: ServiceError) -> None:
-    deliver([(item, error) for item in items])
+def refuse(waiting: Sequence[QueuedChoice | QueuedFeedback], error: ServiceError) -> None:
+    deliver([(queued, error) for queued in waiting])
 
 
 async def answer_to(ask: Callable[[Callable[[T], None]], None]) -> T:

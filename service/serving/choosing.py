@@ -7,10 +7,10 @@ import numpy as np
 
 from service.domain.errors import RequestIdReused, ServiceError
 from service.domain.outcomes import UNANSWERED, VOID
-from service.serving.calls import ChooseItem
+from service.serving.calls import QueuedChoice
 from service.serving.draft import Draft
 from service.serving.drawing import Drawer, forced_slot
-from service.serving.pricing import forced_price, still_fits
+from service.serving.pricing import price_of_arm, still_fits
 from service.serving.requests import CheckedRequest, Slot, decision_reply, slot_reply
 from service.serving.voiding import VOIDING_MS, mark_repeated
 from service.state.state import IGNORED_CONTEXT, State
@@ -18,20 +18,20 @@ from service.store.format import indexes, records
 from service.store.format.contexts import approximate_bytes
 from service.store.format.ids import new_token
 from service.store.format.indexes import AnsweredRequest, body_digest, digest_of, latest_of
-from service.store.format.items import StoredItem, id_in
+from service.store.format.items import StoredItem, approximate_item_bytes, id_in
 from service.store.format.keys import Keys
 from service.store.format.records import Chunk, Details
 from service.store.messages import Lookups
 
 
 def add_choose_lookups(
-    wanted: Lookups, keys: Keys, state: State, items: Sequence[ChooseItem]
+    wanted: Lookups, keys: Keys, state: State, waiting: Sequence[QueuedChoice]
 ) -> None:
-    for item in items:
-        if request_id := item.request.get("request_id"):
+    for queued in waiting:
+        if request_id := queued.request.get("request_id"):
             wanted.requests.add(keys.request(state.position.epoch, digest_of(request_id)))
-        if (unit := item.request.get("unit")) and state.experiment.sticky_ms:
-            product = item.request.get("item")
+        if (unit := queued.request.get("unit")) and state.experiment.sticky_ms:
+            product = queued.request.get("item")
             digest = indexes.unit_digest(unit, item=product["id"] if product else None)
             wanted.units.add(latest_of(digest))
 
@@ -39,10 +39,10 @@ def add_choose_lookups(
 class _NewDecision:
     """A decision, or a slate, in the making, and the index entries that will point to it."""
 
-    __slots__ = ("checked", "item", "latest", "priced", "request_key", "slots", "unit")
+    __slots__ = ("checked", "latest", "priced", "queued", "request_key", "slots", "unit")
 
-    def __init__(self, item: ChooseItem, checked: CheckedRequest) -> None:
-        self.item, self.checked = item, checked
+    def __init__(self, queued: QueuedChoice, checked: CheckedRequest) -> None:
+        self.queued, self.checked = queued, checked
         self.request_key = self.unit = b""
         self.latest: bytes | bool = False
         """The unit's entry in the index, which Redis checks is still its latest. False unless the
@@ -59,34 +59,34 @@ class Chooser:
     and no details, and so can be served much faster.
     """
 
-    def __init__(self, draft: Draft, items: Sequence[ChooseItem]) -> None:
-        self.deferred: list[ChooseItem] = []
+    def __init__(self, draft: Draft, waiting: Sequence[QueuedChoice]) -> None:
+        self.deferred: list[QueuedChoice] = []
         """Requests with the unit or request id of an earlier one. They wait for its decision."""
         self._draft = draft
         self._new: list[_NewDecision] = []
-        self._plain: list[ChooseItem] = []
+        self._plain: list[QueuedChoice] = []
         self._plain_slots: list[Slot] = []
         self._claimed: set[bytes] = set()
         experiment = draft.experiment
         allows_plain = experiment.any_available and not (experiment.sticky_ms or experiment.priced)
         ignored: list[str] = []
-        for item in items:
-            if item.call.results[item.index] is not None:
+        for queued in waiting:
+            if queued.call.results[queued.index] is not None:
                 continue
-            if allows_plain and len(item.request) == 1:
-                self._plain.append(item)
+            if allows_plain and len(queued.request) == 1:
+                self._plain.append(queued)
                 continue
             try:
-                self._add(_NewDecision(item, CheckedRequest(experiment, item.request, ignored)))
+                self._add(_NewDecision(queued, CheckedRequest(experiment, queued.request, ignored)))
             except ServiceError as error:
-                draft.answers.append((item, error))
+                draft.answers.append((queued, error))
         for name in ignored:
             draft.tallies[IGNORED_CONTEXT + name] += 1
 
     @property
     def fell_back(self) -> bool:
         """Whether the new decisions' callers were answered while the commit was in flight."""
-        return (self._plain[0] if self._plain else self._new[0].item).answered
+        return (self._plain[0] if self._plain else self._new[0].queued).answered
 
     def draw(self, drawer: Drawer) -> None:
         draft, experiment = self._draft, self._draft.experiment
@@ -95,9 +95,9 @@ class Chooser:
             checked = new.checked
             if checked.forced is not None:
                 new.slots = [forced_slot(experiment, checked.forced)]
-                if checked.item and (pricing := experiment.pricing):
-                    arm = experiment.arms[checked.forced]
-                    new.priced = forced_price(pricing, checked.item, arm), checked.item
+                if checked.item:
+                    price = price_of_arm(draft.state, checked.item, checked.forced)
+                    new.priced = price, checked.item
                 continue
             decisions += checked.count
             own_context = checked.context and experiment.problem.has_context
@@ -111,8 +111,8 @@ class Chooser:
             drawer.prepare(draft.state, decisions, draft.now)
         if with_item:
             priced = drawer.draw_prices([new.checked for new in with_item])
-            for new, (slot, price, item) in zip(with_item, priced, strict=True):
-                new.slots, new.priced = (slot,), (price, item)
+            for new, (slot, price, product) in zip(with_item, priced, strict=True):
+                new.slots, new.priced = (slot,), (price, product)
         if self._new:
             for new, slot in zip(alike, drawer.draw_alike(len(alike)), strict=True):
                 new.slots = (slot,)
@@ -135,20 +135,20 @@ class Chooser:
                 (slots[0]["price"], _), _ = new.priced
             sticks = experiment.sticky_ms and new.checked.forced is None
             reply = decision_reply(new.checked, slots, expires if sticks else 0)
-            draft.answers.append((new.item, reply))
+            draft.answers.append((new.queued, reply))
         draft.answers += [
-            (item, slot_reply(experiment, row, id_, probability, reason))
-            for item, id_, (_, row, probability, reason) in zip(
+            (queued, slot_reply(experiment, row, id_, probability, reason))
+            for queued, id_, (_, row, probability, reason) in zip(
                 self._plain, ids, self._plain_slots, strict=True
             )
         ]
 
     def _add(self, new: _NewDecision) -> None:
-        draft, request = self._draft, new.item.request
+        draft, request = self._draft, new.queued.request
         if request_id := request.get("request_id"):
             new.request_key = draft.keys.request(draft.epoch, digest_of(request_id))
             if new.request_key in self._claimed:
-                return self.deferred.append(new.item)
+                return self.deferred.append(new.queued)
             if self._repeat_for_retry(new):
                 return
             if not draft.read_only:
@@ -158,7 +158,7 @@ class Chooser:
             new.unit = indexes.unit_digest(unit, forced, id_in(new.checked.item))
             if draft.experiment.sticky_ms and not forced:
                 if new.unit in self._claimed:
-                    return self.deferred.append(new.item)
+                    return self.deferred.append(new.queued)
                 new.latest = draft.found.units.get(latest_of(new.unit), b"")
                 if new.latest and self._repeat_for_unit(new, indexes.number_in(new.latest)):
                     return
@@ -171,7 +171,7 @@ class Chooser:
         if (earlier := draft.found.requests.get(new.request_key)) is None:
             return False
         draft.guess_would_fail = True
-        if earlier.body_digest != body_digest(new.item.request):
+        if earlier.body_digest != body_digest(new.queued.request):
             raise RequestIdReused(
                 "request_id: it was sent before with another body; use a new one."
             )
@@ -193,7 +193,7 @@ class Chooser:
         chunk = draft.found.chunk_of(top)
         if chunk is None or draft.now >= chunk.expires:
             return False
-        if new.checked.item and not still_fits(chunk.details(top), new.checked.item):
+        if new.checked.item and not still_fits(draft.state, chunk.details(top), new.checked.item):
             return False
         eligible, rows = new.checked.eligible(draft.experiment), self._rows_served(new, chunk, top)
         enough = len(rows) >= min(new.checked.count, int(np.count_nonzero(eligible)))
@@ -226,12 +226,12 @@ class Chooser:
             elif draft.outcome(number) == UNANSWERED and chunk.time > draft.state.time - VOIDING_MS:
                 draft.unmarked.append((chunk.token, number))
         expires = chunk.expires if chunk.expires > chunk.time and not chunk.forced(top) else 0
-        draft.answers.append((new.item, decision_reply(new.checked, slots, expires)))
+        draft.answers.append((new.queued, decision_reply(new.checked, slots, expires)))
         return True
 
     def _index_request(self, new: _NewDecision, number: int, sticky: bool) -> None:
         if new.request_key:
-            answered = AnsweredRequest(number, body_digest(new.item.request), sticky)
+            answered = AnsweredRequest(number, body_digest(new.queued.request), sticky)
             self._draft.requests[new.request_key] = answered
 
     def _pack_new(self) -> None:
@@ -247,18 +247,22 @@ class Chooser:
             if new.unit:
                 draft.units.append((new.unit, place, new.latest))
             self._index_request(new, place, sticky=False)
-            unit, context, eligible = new.item.request.get("unit"), new.checked.context, None
+            unit, context, eligible = new.queued.request.get("unit"), new.checked.context, None
             if new.checked.mask is not None:
                 eligible = records.pack_ids(experiment.ids[np.flatnonzero(new.checked.mask)])
                 size += len(eligible)
             if context:
                 size += approximate_bytes(context)
-            price, item = new.priced or (None, None)
+            price, product = new.priced or (None, None)
+            if product:
+                size += approximate_item_bytes(product)
             for record, row, _, _ in new.slots:
                 if experiment.prices:
                     price = experiment.prices[row]
                 has_any = unit or context or eligible or price
-                details.append(Details(unit, context, eligible, price, item) if has_any else None)
+                details.append(
+                    Details(unit, context, eligible, price, product) if has_any else None
+                )
                 chunk.append(record)
                 unit = context = eligible = None  # only the top slot stores these
             place += len(new.slots)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from service.domain.errors import ServiceError, Unavailable
-from service.serving.calls import Batch, ChooseItem, FeedbackItem, Result, refuse
+from service.serving.calls import Batch, QueuedChoice, QueuedFeedback, Result, refuse
 from service.serving.committer import Committer, Shared, Stored
 from service.serving.fallback import Fallback
 from service.serving.voiding import Decisions, Mark, Voiding
@@ -48,20 +48,20 @@ class CommitQueue:
         self.voiding = Voiding(self.copy)
         self._committer = Committer(shared, self.copy, self.voiding)
         self._loop, self._on_idle = shared.loop, on_idle
-        self._choices: deque[ChooseItem] = deque()
-        self._feedbacks: list[FeedbackItem] = []
+        self._choices: deque[QueuedChoice] = deque()
+        self._feedbacks: list[QueuedFeedback] = []
         self._jobs: deque[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = deque()
         self._next_sync: asyncio.Future[Any] | None = None
         self._in_flight = Batch([], [])
         self._turned_away = False
         """Whether a request gave up during this load, and so will probably be back."""
 
-    def add_choice(self, item: ChooseItem) -> None:
-        self._choices.append(item)
+    def add_choice(self, queued: QueuedChoice) -> None:
+        self._choices.append(queued)
         self.task = self.task or self._loop.create_task(self._run())
 
-    def add_feedback(self, item: FeedbackItem) -> None:
-        self._feedbacks.append(item)
+    def add_feedback(self, queued: QueuedFeedback) -> None:
+        self._feedbacks.append(queued)
         self.task = self.task or self._loop.create_task(self._run())
 
     async def sync(self) -> State | None:
@@ -89,22 +89,22 @@ class CommitQueue:
         stored = await _result_of(self._add_job(lambda: self._committer.mark(decisions, mark)))
         await confirm(stored.replicated)
 
-    def fall_back(self, error: Unavailable, choices: Sequence[ChooseItem] | None = None) -> None:
+    def fall_back(self, error: Unavailable, choices: Sequence[QueuedChoice] | None = None) -> None:
         """Answer without Redis: these choices, or else all that wait."""
         if choices is None:
             choices = [*self._in_flight.choices, *self._choices]
             self._choices.clear()
         state = self.copy.state or self.copy.lost
-        for item in choices:
-            if item.answered:
+        for queued in choices:
+            if queued.answered:
                 continue
             try:
-                result: Result = self.fallback.decide(state, item.request) if state else error
+                result: Result = self.fallback.decide(state, queued.request) if state else error
             except ServiceError as refusal:
                 result = refusal
             if isinstance(result, dict):
                 worker_metrics.FALLBACKS.inc()
-            item.call.answer(item.index, result)
+            queued.call.answer(queued.index, result)
 
     def _add_job(self, job: Callable[[], Awaitable[T]]) -> asyncio.Future[T | ServiceError]:
         self._jobs.append((job, result := self._loop.create_future()))
@@ -171,12 +171,12 @@ class CommitQueue:
             batch.choices = []
 
     def _take(self) -> Batch:
-        choices: list[ChooseItem] = []
+        choices: list[QueuedChoice] = []
         arms, cells = len(self.copy.state.experiment.arms) if self.copy.state else 1, 0
         while self._choices and len(choices) < _COMMIT_ITEMS and cells < _COMMIT_CELLS:
-            choices.append(item := self._choices.popleft())
-            if len(item.request) > 1:  # those that name only the experiment share one draw
-                cells += (arms + 200) * (item.request.get("count") or 1)
+            choices.append(queued := self._choices.popleft())
+            if len(queued.request) > 1:  # those that name only the experiment share one draw
+                cells += (arms + 200) * (queued.request.get("count") or 1)
         feedbacks = self._feedbacks[:_COMMIT_ITEMS]
         del self._feedbacks[:_COMMIT_ITEMS]
         return Batch(choices, feedbacks)

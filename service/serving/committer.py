@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from service.domain.errors import Unavailable, UnknownExperiment
-from service.serving.calls import Batch, ChooseItem, deliver, refuse
+from service.serving.calls import Batch, QueuedChoice, deliver, refuse
 from service.serving.choosing import Chooser, add_choose_lookups
 from service.serving.draft import Draft
 from service.serving.drawing import Drawer
@@ -74,7 +74,7 @@ class Committer:
             read, self._caution = True, _CAUTIOUS_COMMITS
         raise _contended()
 
-    async def serve_repeats(self, choices: list[ChooseItem]) -> None:
+    async def serve_repeats(self, choices: list[QueuedChoice]) -> None:
         """Answer the choices that repeat a stored decision, with no write."""
         copy, batch = self._copy, Batch(choices, [])
         # What must be looked up depends on the definition, which the read itself may change.
@@ -135,10 +135,10 @@ class Committer:
 
     def _feedback_is_recent(self, batch: Batch) -> bool:
         """Whether all the feedback is for decisions that this worker still has at hand."""
-        for item in batch.feedbacks:
-            if item.recent is None:
+        for queued in batch.feedbacks:
+            if queued.recent is None:
                 return False
-            recent, _ = item.recent
+            recent, _ = queued.recent
             if recent.load_id is not self._copy.load_id:
                 return False
         return True
@@ -204,12 +204,12 @@ class Committer:
         """There is no such experiment, though there may have been."""
         for choice in batch.choices:
             refuse([choice], self._shared.unknown(choice.request["experiment"]))
-        for item in batch.feedbacks:
-            if (id_ := item.id) is None:
-                refuse([item], self._shared.unknown(item.request.get("experiment") or ""))
+        for queued in batch.feedbacks:
+            if (id_ := queued.id) is None:
+                refuse([queued], self._shared.unknown(queued.request.get("experiment") or ""))
             else:
                 issued = self._copy.signer.issued(id_.raw)
-                item.call.answer(item.index, RECEIPTS["stale"] if issued else not_issued())
+                queued.call.answer(queued.index, RECEIPTS["stale"] if issued else not_issued())
         batch.choices = []
 
     async def _save_snapshot(self) -> None:
@@ -220,7 +220,7 @@ class Committer:
 def _deliver(draft: Draft, replicated: Replicated | None) -> None:
     def acknowledge(outcome: Replicated | None) -> None:
         if outcome is not None and not outcome.result():
-            return refuse([item for item, _ in draft.receipts], unreplicated())
+            return refuse([queued for queued, _ in draft.receipts], unreplicated())
         worker_metrics.count_feedback(draft.experiment.name, draft.tallies)
         deliver(draft.receipts)
 

@@ -1,4 +1,4 @@
-"""The entry to serving: sends each item of a call to its experiment's commit queue."""
+"""The entry to serving: sends each request of a call to its experiment's commit queue."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from service.domain.errors import (
 )
 from service.domain.outcomes import check_form
 from service.domain.parsing import suggestion
-from service.serving.calls import Call, ChooseItem, FeedbackItem
+from service.serving.calls import Call, QueuedChoice, QueuedFeedback
 from service.serving.commit_queue import CommitQueue
 from service.serving.committer import Shared
 from service.serving.feedback import RECEIPTS, not_issued
@@ -31,7 +31,7 @@ from service.store.format.keys import key_of
 from service.store.store import Store
 
 Done = Callable[[list[Any]], None]
-"""Takes each item's result, in order: a reply, or a ServiceError."""
+"""Takes each request's result, in order: a reply, or a ServiceError."""
 
 _SUGGESTED_AMONG = 200
 EXPERIMENTS_AT_ONCE = 25
@@ -68,9 +68,9 @@ class Engine:
             if payload and (room := room - payload * (request.get("count") or 1)) < 0:
                 call.answer(index, _too_much_payload())
             elif reachable:
-                queue.add_choice(ChooseItem(call, index, request))
+                queue.add_choice(QueuedChoice(call, index, request))
             else:
-                queue.fall_back(_unavailable(), [ChooseItem(call, index, request)])
+                queue.fall_back(_unavailable(), [QueuedChoice(call, index, request)])
                 self._drop_if_empty(queue)
 
     def feedback(
@@ -96,7 +96,7 @@ class Engine:
                 call.answer(index, RECEIPTS["ignored"])
             else:
                 queue = self._queues.get(key) or self._new_queue(key)
-                queue.add_feedback(FeedbackItem(call, index, request, recent, now))
+                queue.add_feedback(QueuedFeedback(call, index, request, recent, now))
 
     @property
     def queues(self) -> list[CommitQueue]:

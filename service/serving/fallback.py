@@ -7,6 +7,7 @@ import numpy as np
 from policies.core.problem import Ints
 from policies.core.totals import COUNT, SUM
 from service.domain.decisions import ChooseRequest
+from service.serving.pricing import price_of_arm
 from service.serving.requests import CheckedRequest, decision_reply, slot_reply
 from service.state.state import State
 from service.store.messages import Position
@@ -25,23 +26,21 @@ class Fallback:
     def decide(self, state: State, request: ChooseRequest) -> dict[str, Any]:
         experiment = state.experiment
         checked = CheckedRequest(experiment, request, ignored=[])
-        if state.position != self._position or experiment.pricing:
+        if state.position != self._position:
             self._position, self._ranking = state.position, _ranking(state)
         rows = [checked.forced]
         if checked.forced is None:
             eligible = checked.eligible(experiment)[self._ranking]
             rows = self._ranking[eligible][: checked.count].tolist()
         slots = [slot_reply(experiment, row or 0, None, 1.0, "fallback") for row in rows]
-        if experiment.pricing and checked.item:
-            slots[0]["price"] = experiment.pricing.price_of(
-                checked.item, experiment.arms[rows[0] or 0]
-            )
+        if checked.item:
+            slots[0]["price"], _ = price_of_arm(state, checked.item, rows[0] or 0)
         return decision_reply(checked, slots)
 
 
 def _ranking(state: State) -> Ints:
-    if pricing := state.experiment.pricing:
-        return pricing.rows[pricing.steps.preference]
+    if rules := state.experiment.price_rules:
+        return rules.rows[rules.steps.preference]
     state.fold()
     learned, problem = state.learned, state.experiment.problem
     totals = learned.weighted_totals(learned.time)

@@ -17,7 +17,7 @@ from service.domain.errors import (
 )
 from service.domain.outcomes import Status, accepted, apply_event, has_reward
 from service.domain.parsing import suggestion
-from service.serving.calls import FeedbackItem
+from service.serving.calls import QueuedFeedback
 from service.serving.draft import Draft
 from service.serving.requests import misplaced_item, time_text
 from service.state.experiment import Experiment
@@ -37,11 +37,11 @@ def not_issued() -> UnknownDecision:
     )
 
 
-def add_feedback_lookups(wanted: Lookups, items: Sequence[FeedbackItem]) -> None:
-    for item in items:
-        request, number = item.request, item.resolved
+def add_feedback_lookups(wanted: Lookups, waiting: Sequence[QueuedFeedback]) -> None:
+    for queued in waiting:
+        request, number = queued.request, queued.resolved
         unit, event_id = request.get("unit"), request.get("event_id")
-        if id_ := item.id:
+        if id_ := queued.id:
             wanted.numbers.add(number := id_.number)
         elif unit is not None:
             wanted.units.update(_unit_lookups(unit, request))
@@ -52,26 +52,26 @@ def add_feedback_lookups(wanted: Lookups, items: Sequence[FeedbackItem]) -> None
             wanted.events.add(indexes.decision_event(number, event_id))
 
 
-def add_feedback(draft: Draft, items: Sequence[FeedbackItem], clock_offset: float) -> None:
+def add_feedback(draft: Draft, waiting: Sequence[QueuedFeedback], clock_offset: float) -> None:
     tallies, receipts = draft.tallies, draft.receipts
-    for item in items:
-        heard = int(item.received * 1000 + clock_offset)
+    for queued in waiting:
+        heard = int(queued.received * 1000 + clock_offset)
         try:
-            if item.recent and draft.guessed:
-                recent, number = item.recent
-                status = _record(draft, item.request, recent.chunk, number, heard)
-            elif id_ := item.id:
-                status = _by_id(draft, item.request, id_, heard)
+            if queued.recent and draft.guessed:
+                recent, number = queued.recent
+                status = _record(draft, queued.request, recent.chunk, number, heard)
+            elif id_ := queued.id:
+                status = _by_id(draft, queued.request, id_, heard)
             else:
-                status = _by_unit(draft, item, heard)
+                status = _by_unit(draft, queued, heard)
         except ServiceError as error:
             if isinstance(error, InvalidReward | ImpossibleTime):
                 tallies["refused"] += 1
-            draft.answers.append((item, error))
+            draft.answers.append((queued, error))
         else:
             # The tally makes even a duplicate a write, so it waits for the replicas as well.
             tallies[status] += 1
-            receipts.append((item, RECEIPTS[status]))
+            receipts.append((queued, RECEIPTS[status]))
 
 
 def _by_id(draft: Draft, request: FeedbackRequest, id_: DecisionId, heard: int) -> Status:
@@ -85,11 +85,11 @@ def _by_id(draft: Draft, request: FeedbackRequest, id_: DecisionId, heard: int) 
     return _record(draft, request, chunk, id_.number, heard)
 
 
-def _by_unit(draft: Draft, item: FeedbackItem, heard: int) -> Status:
-    request = item.request
+def _by_unit(draft: Draft, queued: QueuedFeedback, heard: int) -> Status:
+    request = queued.request
     unit, arm, time = request.get("unit") or "", request.get("arm"), request.get("time")
     event_id = request.get("event_id") if has_reward(request) else None
-    if bool(product := request.get("item")) != bool(draft.experiment.pricing):
+    if bool(product := request.get("item")) != bool(draft.experiment.price_rules):
         raise misplaced_item(draft.experiment, "the product's id with `unit`")
     event = event_id and _unit_event(unit, request, event_id)
     if event and draft.has_event(event):
@@ -107,9 +107,9 @@ def _by_unit(draft: Draft, item: FeedbackItem, heard: int) -> Status:
     if not_counted and draft.has_event(not_counted):
         return "ignored" if chunk.forced(number) else "late"
     # The same event may have come with the decision's id, which is only now known.
-    unchecked = event and draft.experiment.rules.aggregate != "first" and item.resolved != number
+    unchecked = event and draft.experiment.rules.aggregate != "first" and queued.resolved != number
     if unchecked and draft.outcome(number).total is not None:
-        item.resolved, draft.needs_another_read = number, True
+        queued.resolved, draft.needs_another_read = number, True
     status = _record(draft, request, chunk, number, heard)
     if digest := not_counted if status in ("late", "ignored") else event:
         draft.events[digest] = number
@@ -172,7 +172,7 @@ def _full_feedback(
     experiment: Experiment, chunk: Chunk, number: int, given: dict[str, float]
 ) -> tuple[float, tuple[bytes, bytes], bool]:
     """The served arm's reward, the rewards of all eligible arms, and whether any was clipped."""
-    if experiment.pricing:
+    if experiment.price_rules:
         raise InvalidReward("rewards: a catalogue takes only `reward`, the quantity sold.")
     if experiment.rules.aggregate != "first":
         raise InvalidReward("rewards: full feedback needs reward.aggregate: first.")
@@ -200,11 +200,11 @@ def _unit_event(unit: str, request: FeedbackRequest, event_id: str) -> bytes:
 
 def _unit_lookups(unit: str, request: FeedbackRequest) -> list[indexes.UnitLookup]:
     """The lookups for the unit's latest drawn decision, and for its latest forced one."""
-    before, time, item = None, request.get("time"), request.get("item")
+    before, time, product = None, request.get("time"), request.get("item")
     if time is not None:
         # A time in whole seconds was probably cut short, and stands for any moment of that second.
         before = int(time.timestamp() * 1000 + 1e-3) + (1 if time.microsecond else 1000)
-    digests = (indexes.unit_digest(unit, forced, item) for forced in (False, True))
+    digests = (indexes.unit_digest(unit, forced, product) for forced in (False, True))
     return [indexes.latest_of(digest, before) for digest in digests]
 
 

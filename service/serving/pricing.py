@@ -11,11 +11,9 @@ from policies.estimators.items import lift
 from policies.items.demand import DemandFit
 from policies.items.offers import draw_prices
 from policies.items.prices import is_allowed
-from service.domain.definition import Arm
 from service.serving.requests import CheckedRequest, Slot, slots_of
-from service.state.experiment import ItemPricing
-from service.state.state import State
-from service.store.format.items import NOTES, CheckedItem, StoredItem, terms_in, with_notes
+from service.state.state import State, pricing_of
+from service.store.format.items import NOTES, CheckedItem, StoredItem, list_price_in, with_notes
 from service.store.format.records import Details, pack_records
 
 _HASH_BYTES = 8
@@ -25,32 +23,33 @@ PricedSlot = tuple[Slot, tuple[float, float], StoredItem]
 """With the price and the unit cost, and the item."""
 
 
-def forced_price(pricing: ItemPricing, item: CheckedItem, arm: Arm) -> tuple[float, float]:
-    _, cost, _, _ = terms_in(item)
-    return pricing.price_of(item, arm), cost
+def price_of_arm(state: State, item: CheckedItem, row: int) -> tuple[float, float]:
+    """The price and the unit cost, for an arm that is served without a draw."""
+    rules, pricing = pricing_of(state)
+    _, cost, _, _ = terms = pricing.terms_of(item)
+    return rules.price_of(terms, state.experiment.arms[row]), cost
 
 
-def still_fits(stored: Details, item: CheckedItem) -> bool:
+def still_fits(state: State, stored: Details, item: CheckedItem) -> bool:
     """Whether a sticky unit can keep its price, now that the item is described like this."""
-    (price, _), terms = stored.price_and_cost or (0.0, 0.0), terms_in(item)
-    return terms_in(stored.item or ())[0] == terms[0] and is_allowed(price, *terms)
+    (_, pricing), (price, _) = pricing_of(state), stored.price_and_cost or (0.0, 0.0)
+    same_list_price = list_price_in(stored.item or ()) == list_price_in(item)
+    return same_list_price and is_allowed(price, *pricing.terms_of(item))
 
 
 def price_each(
     state: State, fit: DemandFit, requests: Sequence[CheckedRequest], rng: np.random.Generator
 ) -> list[PricedSlot]:
-    experiment, pricing = state.experiment, state.experiment.pricing
-    assert pricing is not None
-    assert state.pricing is not None
+    experiment, (rules, pricing) = state.experiment, pricing_of(state)
     checked = [each.item for each in requests if each.item]
     eligible = experiment.available[None]
     if any(each.mask is not None for each in requests):
         eligible = np.array([each.eligible(experiment) for each in requests])
     contexts = experiment.item_contexts([each.context for each in requests])
-    items, catalogue = pricing.codec.arrays(checked), state.pricing.catalogue
-    visits, prices = catalogue.visits(items, contexts, pricing.steps, eligible[:, pricing.rows])
+    items, catalogue = rules.codec.arrays(checked), pricing.catalogue
+    visits, prices = catalogue.visits(items, contexts, rules.steps, eligible[:, rules.rows])
     point, bucket = _hash_units(experiment.name, requests, rng)
-    forecast, mixing, control = fit.forecast(visits), pricing.mixing, pricing.control
+    forecast, mixing, control = fit.forecast(visits), rules.mixing, rules.control
     drawn, shares = draw_prices(forecast, visits, point < mixing.holdout, rng, mixing)
     each, arm = np.arange(len(requests)), drawn.arm[:, 0]
     notes = np.empty(len(requests), NOTES)
@@ -63,9 +62,10 @@ def price_each(
         control_units=forecast.list_units * forecast.relative[:, control],
         relative=forecast.relative[each, arm] / forecast.relative[:, control],
     )
-    drawn = replace(drawn, arm=pricing.rows[drawn.arm])
+    drawn = replace(drawn, arm=rules.rows[drawn.arm])
     records = pack_records(experiment.ids, drawn, without_control=~visits.eligible[:, [control]])
-    charged = zip(prices[each, arm].tolist(), items.terms.unit_cost.tolist(), strict=True)
+    costs = map(catalogue.unit_cost, items.ids, items.terms.unit_cost.tolist())
+    charged = zip(prices[each, arm].tolist(), costs, strict=True)
     return list(zip(slots_of(drawn, records), charged, with_notes(checked, notes), strict=True))
 
 

@@ -38,11 +38,11 @@ class CheckedRequest:
         if context := request.get("context"):
             self.context = experiment.contexts.store(context, ignored)
         self.item: CheckedItem | None = None
-        if (item := request.get("item")) and experiment.pricing:
-            self.item = experiment.pricing.codec.check(item, ignored)
+        if (item := request.get("item")) and experiment.price_rules:
+            self.item = experiment.price_rules.codec.check(item, ignored)
             if self.count > 1:
                 raise InvalidRequest("count: an item has one price; for several, use a batch.")
-        elif item or experiment.pricing:
+        elif item or experiment.price_rules:
             raise misplaced_item(experiment, '{"id": ..., "price": ...}')
         if (force := request.get("force")) is not None:
             self.forced = experiment.listed.get(force)
@@ -82,7 +82,7 @@ class CheckedRequest:
 
 def misplaced_item(experiment: Experiment, form: str) -> InvalidRequest:
     """For a request that has an item but is not for a catalogue, or the reverse."""
-    if experiment.pricing:
+    if experiment.price_rules:
         return InvalidRequest(f"item: this experiment prices a catalogue, so send {form}.")
     return InvalidRequest("item: this experiment is not a catalogue; define it with `items`.")
 

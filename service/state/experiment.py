@@ -22,7 +22,7 @@ from service.domain.items import Rounding
 from service.domain.outcomes import RewardRules
 from service.domain.stored_definition import REMEMBERED_RANGES, StoredDefinition
 from service.store.format.contexts import ContextCodec, StoredContext
-from service.store.format.items import CheckedItem, ItemCodec, terms_in
+from service.store.format.items import ItemCodec, Terms
 from service.store.format.records import pack_terms, unpack_ids
 
 _BUCKET_BYTES = 8 * 2**20
@@ -30,7 +30,7 @@ _BUCKET_BYTES = 8 * 2**20
 _FEWEST_BUCKETS = 3
 
 
-class ItemPricing:
+class PriceRules:
     """A catalogue's listed arms as price steps. A column is a place among those arms."""
 
     def __init__(self, definition: Definition, row_of: dict[str, int]) -> None:
@@ -38,14 +38,16 @@ class ItemPricing:
         names, rounding = [arm.name for arm in definition.arms], definition.rounding or Rounding()
         self.rows: Ints = np.array([row_of[name] for name in names])
         """By column."""
+        self.idle = definition.sticky + definition.reward.window + limits.ITEM_IDLE_SECONDS
+        """The seconds after its last decision at which an item is forgotten."""
         self.control = names.index(definition.control or "")
         self.mixing = Mixing(definition.explore, definition.holdout, self.control)
         multipliers = np.array([arm.multiplier for arm in definition.arms])
         self.steps = PriceSteps(multipliers, rounding.step, rounding.ending, self.control)
 
-    def price_of(self, item: CheckedItem, arm: Arm) -> float:
+    def price_of(self, terms: Terms, arm: Arm) -> float:
         steps = PriceSteps(np.array([arm.multiplier]), self.steps.step, self.steps.ending)
-        return float(steps.prices(ItemTerms(*np.array(terms_in(item))[:, None])).item())
+        return float(steps.prices(ItemTerms(*np.array(terms)[:, None])).item())
 
 
 class Experiment:
@@ -69,8 +71,8 @@ class Experiment:
         self.listed = {arm.name: self.row_of[arm.name] for arm in definition.arms}
         self.available = self.available_at(stored.version)
         self.any_available = bool(self.available.any())
-        self.pricing = None if definition.items is None else ItemPricing(definition, self.row_of)
-        priced_arms = definition.priced and not self.pricing
+        self.price_rules = None if definition.items is None else PriceRules(definition, self.row_of)
+        priced_arms = definition.priced and not self.price_rules
         self.margins: Floats | None = (
             np.array([arm.margin for arm in self.arms]) if priced_arms else None
         )

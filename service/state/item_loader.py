@@ -9,7 +9,7 @@ from service.store.format.keys import Keys
 from service.store.messages import Position
 from service.store.store import Store
 
-_UNCONFIRMED = -1
+_UNSTORED = -1
 """The stamp of a row that this worker changed, until a stored part has replaced it."""
 
 
@@ -36,12 +36,12 @@ class ItemLoader:
         """A snapshot's catalogue with its items. None if a later snapshot is needed."""
         if self._table is not None and self._position.epoch == position.epoch:
             table = self._table
-            table.changed[table.changed > self._position.entry] = _UNCONFIRMED
+            table.changed[table.changed > self._position.entry] = _UNSTORED
             if await self._read(table, last, position):
                 catalogue = empty.with_table(table)
                 catalogue.drop_forgotten()
                 # Any others were changed by commits that a failover has lost.
-                if not np.any(table.changed == _UNCONFIRMED):
+                if not np.any(table.changed == _UNSTORED):
                     return self._if_whole(catalogue, last)
         self.note(empty.table, None, position)
         if not await self._read(empty.table, last, position):

@@ -13,10 +13,16 @@ from policies.items.prices import log_ratios
 from policies.items.table import UNKNOWN
 from policies.items.visits import PastSales, Sales
 from policies.learning.events import Events
-from service.domain import limits
 from service.state.experiment import Experiment
 from service.store.format.changes import ChangeDetails
-from service.store.format.items import ItemCodec, ids_and_notes, past_prices
+from service.store.format.items import (
+    CheckedItem,
+    ItemCodec,
+    Terms,
+    ids_and_notes,
+    past_prices,
+    terms_in,
+)
 from service.store.format.journal import ImportedRows
 from service.store.format.snapshots import Snapshot
 
@@ -44,9 +50,13 @@ class PricingState:
 
     def adopt(self, experiment: Experiment, made: int) -> None:
         """Decisions from this number on are made under that definition."""
-        row = experiment.mixing.control
-        control = int(experiment.ids[row]) if experiment.available[row] else None
-        self.lift.begin(made, control, experiment.mixing.holdout)
+        mixing = experiment.mixing
+        self.lift.begin(made, int(experiment.ids[mixing.control]), mixing.holdout)
+
+    def terms_of(self, item: CheckedItem) -> Terms:
+        """With the cost last sent, if it has none."""
+        listed, cost, lowest, highest = terms_in(item)
+        return listed, self.catalogue.unit_cost(item.id, cost), lowest, highest
 
     def record(
         self, experiment: Experiment, events: Events, details: Sequence[ChangeDetails], entry: int
@@ -66,26 +76,23 @@ class PricingState:
         sales = Sales(rows[known], notes["demand"][known], contexts, before[known], after[known])
         catalogue.model.learn(sales)
         self.lift.add(events, notes["lift"])
-        self._forget(experiment, float(events.heard.max()))
         regret: Floats = notes["regret"] * events.counted[:, None]
         return regret
 
     def add_import(
         self, experiment: Experiment, rows: ImportedRows, now: float, made: int, entry: int
     ) -> None:
-        items, count = self._codec.arrays(rows.items), len(rows.items)
-        self.catalogue.table.stamp, self._fit = entry, None
+        catalogue, items = self.catalogue, self._codec.arrays(rows.items)
+        catalogue.table.stamp, self._fit = entry, None
+        time, number = np.full(len(items.ids), now), np.full(len(items.ids), made)
+        # A change of list price is a change of price too, so all are measured from the last.
+        last = dict(zip(items.ids, items.terms.list_price.tolist(), strict=True))
         past = PastSales(
-            rows=self.catalogue.describe(items, np.full(count, now), np.full(count, made), True),
+            rows=catalogue.describe(items, time, number, past=True),
             contexts=experiment.item_contexts(rows.contexts),
-            log_ratio=log_ratios(past_prices(rows.items), items.terms.list_price),
+            log_ratio=log_ratios(past_prices(rows.items), np.array([last[i] for i in items.ids])),
             visits=rows.totals[:, COUNT],
             units=rows.totals[:, SUM],
             squares=rows.totals[:, SQUARES],
         )
-        self.catalogue.model.add_history(past)
-        self._forget(experiment, now)
-
-    def _forget(self, experiment: Experiment, now: float) -> None:
-        windows = experiment.definition.sticky + experiment.reward.window
-        self.catalogue.forget(now, windows + limits.ITEM_IDLE_SECONDS, limits.ITEMS)
+        catalogue.model.add_history(past)

@@ -13,9 +13,10 @@ from policies.estimators.period_sums import PeriodSums
 from policies.estimators.settings import ReportSettings
 from policies.learning.learned_state import LearnedState
 from policies.learning.learner import with_arms
-from service.domain.errors import Unavailable
+from service.domain import limits
+from service.domain.errors import InvalidRequest, Unavailable
 from service.domain.stored_definition import StoredDefinition
-from service.state.experiment import Experiment
+from service.state.experiment import Experiment, PriceRules
 from service.state.folding import UnfoldedTraffic
 from service.state.pricing import PricingState
 from service.store.format.item_parts import PartId
@@ -55,7 +56,7 @@ class State:
         self.extent = experiment.reward.min, experiment.reward.max
         """The range of rewards, widened to that of any earlier definition that had data."""
         self._folded, self._unfolded, self._damaged = 0, UnfoldedTraffic(), False
-        self.pricing = PricingState(experiment, saved) if experiment.pricing else None
+        self.pricing = PricingState(experiment, saved) if experiment.price_rules else None
         self._adopt(experiment)
         if self.pricing and not saved:
             self.pricing.adopt(experiment, made=0)
@@ -110,6 +111,8 @@ class State:
         """Returns the entry's new decisions."""
         epoch, number, _ = self.position
         self.position, self.time = Position(epoch, number + 1, entry.token), entry.time
+        if self.pricing:
+            self._forget_items()
         if isinstance(content := entry.content, Traffic):
             return self._add_traffic(content, entry.chunks())
         self.fold()
@@ -192,6 +195,14 @@ class State:
             np.add.at(self.voided, voided, 1)
             self.tallies["voided"] += len(voided)
 
+    def _forget_items(self) -> None:
+        """Before each entry, and not with each fold, so that all workers forget the same items."""
+        (rules, pricing), now = pricing_of(self), self.time / 1000
+        if pricing.catalogue.may_forget(now, rules.idle, limits.ITEMS - self._unfolded.events):
+            self.fold()
+            with self._whole_or_unusable():
+                pricing.catalogue.forget(now, rules.idle, limits.ITEMS)
+
     def _add_traffic(self, traffic: Traffic, chunks: list[Chunk]) -> list[Chunk]:
         self._unfolded.add(traffic, chunks)
         if chunks:
@@ -234,6 +245,14 @@ class State:
         self.experiment = experiment
         self.learned.prior = experiment.prior()
         self.periods.offer(experiment.available)
+
+
+def pricing_of(state: State) -> tuple[PriceRules, PricingState]:
+    """What a catalogue's definition says, and what it has learned. Raises for other experiments."""
+    rules, name = state.experiment.price_rules, state.experiment.name
+    if rules is None or state.pricing is None:
+        raise InvalidRequest(f"{name!r} is not a catalogue, and so has no items.")
+    return rules, state.pricing
 
 
 def _experiment_in(json: str) -> Experiment:

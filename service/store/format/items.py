@@ -16,10 +16,13 @@ from policies.items.table import Rows
 from service.domain.definition import Feature
 from service.domain.errors import InvalidRequest
 from service.domain.items import Item
-from service.store.format.contexts import ContextCodec, StoredContext
+from service.store.format.contexts import ContextCodec, StoredContext, approximate_bytes
 
 StoredItem = Sequence[Any]
 """The fields of a `CheckedItem`."""
+
+Terms = tuple[float, float, float, float]
+"""One item's `ItemTerms`."""
 
 NOTES = np.dtype([("demand", demand.NOTE), ("lift", lift.NOTE), ("regret", "<f4", (3,))])
 """What the model expected when it made a decision."""
@@ -55,9 +58,10 @@ class ItemCodec:
             features = self.features.store(given, unknown)
             if unknown:
                 ignored += [f"item.features.{each}" for each in unknown]
+        cost = item.get("unit_cost")
         terms = _TERMS.pack(
             item["price"],
-            item.get("unit_cost") or 0.0,
+            math.nan if cost is None else cost,
             math.nan if lowest is None else lowest,
             math.nan if highest is None else highest,
         )
@@ -69,12 +73,22 @@ class ItemCodec:
         return Items(ids, ItemTerms(*columns), self.features.arrays(features))
 
 
+def approximate_item_bytes(item: StoredItem) -> int:
+    id_, terms, features, notes = item
+    return len(id_) + len(terms) + len(notes) + (approximate_bytes(features) if features else 0)
+
+
 def id_in(item: StoredItem | None) -> str | None:
     return item[0] if item else None
 
 
-def terms_in(item: StoredItem) -> tuple[float, float, float, float]:
+def terms_in(item: StoredItem) -> Terms:
     return _TERMS.unpack(item[1])
+
+
+def list_price_in(item: StoredItem) -> float:
+    listed, *_ = terms_in(item)
+    return listed
 
 
 def ids_and_notes(items: Sequence[StoredItem]) -> tuple[Sequence[str], Rows]:

@@ -80,7 +80,7 @@ def pack_content(content: Content) -> bytes:
     if isinstance(content, ImportedRows):
         rows = content.totals.astype("<f8").tobytes(), content.positions.astype("u1").tobytes()
         ids = content.arm_ids.astype("<i8").tobytes()
-        kind, fields = _IMPORT, (ids, (*rows, content.items), content.contexts, *content.events)
+        kind, fields = _IMPORT, (ids, (*rows, *content.items), content.contexts, *content.events)
     packed: bytes = _pack(fields)
     return kind + packed
 
@@ -97,8 +97,8 @@ def unpack_entry(stored: bytes) -> Entry:
 
 
 def _imported_rows(ids: bytes, rows: Any, contexts: Any, *events: bytes) -> ImportedRows:
-    # Format 1 has no positions and no items.
-    totals, positions, items = (rows, bytes(len(contexts)), ()) if isinstance(rows, bytes) else rows
+    # Format 1 has no positions.
+    totals, positions, *items = (rows, bytes(len(contexts))) if isinstance(rows, bytes) else rows
     return ImportedRows(
         np.frombuffer(ids, "<i8"),
         np.frombuffer(totals).reshape(-1, 4),

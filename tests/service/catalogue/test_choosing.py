@@ -37,6 +37,7 @@ def test_the_defaults_of_a_catalogue(api, shop, new_experiment):
         ({"arms": [ARMS[1], {"name": "free", "multiplier": 0}]}, "arms[1].multiplier"),
         ({"arms": [ARMS[1], ARMS[0] | {"price": 3}]}, "arms[1].price"),
         ({"arms": [{"name": str(n), "multiplier": n / 10} for n in range(1, 34)]}, "have 32"),
+        ({"arms": [ARMS[0], ARMS[1] | {"paused": True}]}, "'list' cannot be paused"),
         ({"policy": "thompson"}, "policy: only auto"),
         ({"rounding": {"ending": 0.99}}, "rounding: ending (0.99) must be less than step"),
         ({"reward": {"goal": "minimize"}}, "reward.goal"),
@@ -92,6 +93,8 @@ def test_prices_are_rounded_and_kept_within_bounds(api, shop, new_experiment):
     assert forced(api, shop, "-10%", unit_cost=38) == 38
     assert forced(api, shop, "-10%", unit_cost=45) == 40
     assert forced(api, shop, "-10%", unit_cost=45, min_price=0) == 36
+    assert forced(api, shop, "+10%", unit_cost=45) == 45
+    assert forced(api, shop, "+10%", price=19_999_999.99) == 21_999_999.99
     ending = new_experiment(**CATALOGUE, rounding={"step": 1, "ending": 0.99})
     assert [forced(api, ending, arm["name"]) for arm in ARMS] == [35.99, 40, 43.99]
 
@@ -101,6 +104,20 @@ def test_arms_that_come_to_one_price_are_one_option(staged):
     decisions = visit(staged.api, name, [KETTLE | {"max_price": 40}] * 100, range(100))
     served = {(each["arm"], each["price"], each["probability"]) for each in decisions}
     assert served == {("-10%", 36, 0.5), ("list", 40, 0.5)}
+
+
+def test_a_cost_that_is_left_out_is_the_one_last_sent(staged):
+    name, api = staged.create(**CATALOGUE, explore=1), staged.api
+    choose(api, name, unit="ann", item=KETTLE | {"unit_cost": 38})
+    decisions = visit(api, name, [{"id": "kettle", "price": 40}] * 50, range(50))
+    assert {each["price"] for each in decisions} == {38, 40, 44}
+    assert forced(api, name, "-10%", unit_cost=None) == 38
+    assert {each["unit_cost"] for each in [*log(api, name), *all_items(api, name)]} == {38}
+
+
+def test_the_list_price_stays_the_control_under_another_name(api, shop):
+    arms = [ARMS[0], {"name": "today", "multiplier": 1}]
+    assert ok(api.put(f"/experiments/{shop}/arms", json=arms))["control"] == "today"
 
 
 def test_a_free_item_stays_free(api, shop):
@@ -211,6 +228,18 @@ def test_past_sales_teach_it(staged):
     assert [ok(api.post(path, json=body))["status"] for _ in range(2)] == ["applied", "duplicate"]
     refused(api.post(path, json=body | {"rows": [rows[0] | {"item": item(11)}, *rows[1:]]}), 409)
     assert [each["recommended_price"] for each in all_items(api, name)] == [55, 36] + [44, 36] * 4
+
+
+def test_an_import_learns_from_list_prices_and_leaves_a_live_item_as_it_is(staged):
+    name, api = staged.create(**CATALOGUE, confirm=True), staged.api
+    choose(api, name, unit="ann", item=item(0))
+    rows = [
+        {"item": item(0, price=price, unit_cost=5), "count": 5000, "reward_sum": sold}
+        for price, sold in [(44, 250), (36, 1000)]
+    ]
+    ok(api.post(f"/experiments/{name}/import", json={"import_id": "june", "rows": rows}))
+    (found,) = all_items(api, name)
+    assert (found["price"], found["unit_cost"], found["recommended_price"]) == (40, 18, 36)
 
 
 def test_the_fallback_is_the_list_price(start_redis, start_service, connect):

@@ -57,6 +57,15 @@ def test_an_idle_item_is_forgotten_once_its_windows_are_long_closed(staged):
     assert stats(api, name)["decisions"] == 4
 
 
+def test_an_item_that_comes_back_starts_afresh_whenever_a_worker_looked(staged):
+    name, api = staged.create(**CATALOGUE), staged.api
+    visit(api, name, [item(1)] * 5, range(5))
+    staged.wait(110 * DAY)
+    visit(api, name, [item(1)], "a")
+    for worker in (api, staged.add_worker()):
+        assert [each["decisions"] for each in all_items(worker, name)] == [1]
+
+
 def test_past_the_limit_the_longest_idle_go_and_their_orders_still_count(staged, monkeypatch):
     monkeypatch.setattr(limits, "ITEMS", 3)
     name, api, decisions = staged.create(**CATALOGUE), staged.api, []

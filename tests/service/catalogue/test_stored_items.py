@@ -1,8 +1,11 @@
 """A catalogue's items through snapshots, workers that fall behind, failovers and backups."""
 
+import math
+
 import pytest
 
 from loadtest.servers import wait_until
+from service.management import housekeeping
 from service.state import item_loader
 from service.store.format.keys import Keys, key_of
 from tests.service.calls import choose, ok
@@ -48,7 +51,10 @@ def until_snapshots(staged, rng, count, among, api=None):
         trade(api or staged.api, "shop", rng, rng.choice(among, 60).tolist())
 
 
-def test_a_snapshot_stores_few_items_and_a_worker_that_is_behind_reads_few(own, rng, rows_read):
+def test_a_snapshot_stores_few_items_and_a_worker_that_is_behind_reads_few(
+    own, rng, rows_read, monkeypatch
+):
+    monkeypatch.setattr(housekeeping, "_SYNC_SECONDS", math.inf)  # or it might keep up unasked
     trade(own.api, "shop", rng, range(ITEMS))
     until_snapshots(own, rng, 2, range(50))
     assert stored_bytes(own) < 450 * ITEMS
