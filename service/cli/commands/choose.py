@@ -82,7 +82,12 @@ def command(
     if item and not {"id", "price"} <= item.keys():
         raise click.UsageError("An item needs both --item and --price, which is its list price.")
     fields["context"] = {name: value_of("context", name, text) for name, text in context.items()}
-    answer = remote.call("POST", "/choose", without_empty(fields))
+    try:
+        answer = remote.call("POST", "/choose", without_empty(fields))
+    except exits.RefusedError as refusal:
+        if not item and refusal.message.startswith("item:"):
+            refusal.message = "This experiment prices a catalogue, so pass --item and --price."
+        raise
     if as_json:
         print_json(answer)
         return

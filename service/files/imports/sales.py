@@ -16,6 +16,7 @@ from service.files.tables.row import Row
 _TERMS = ("unit_cost", "min_price", "max_price")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
 """How a spreadsheet saves a barcode, which makes many items look like one."""
+_TOTAL_ROWS = ("total", "totals", "grand total", "subtotal", "sum")
 _FEWEST_TO_SUSPECT = 20
 _encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
@@ -101,7 +102,10 @@ class SalesFile(ImportFile[tuple[str, Json]]):
         id_ = row.name("the item", row.text(column), self._ids.find)
         if not 0 < len(id_) <= limits.NAME_LENGTH:
             raise row.error(f"{column} should have 1 to {limits.NAME_LENGTH} characters")
-        if _ROUNDED_ID.fullmatch(id_) and not is_export(self._table):
+        if id_.lower() in _TOTAL_ROWS and not self._ids.is_exact:
+            fix = "remove the row, or pass --names exact if it is an item"
+            raise row.error(f"{column} {id_!r} looks like the total of other rows; {fix}")
+        if _ROUNDED_ID.fullmatch(id_) and not self._ids.is_exact:
             fix = "format the column as text and save it again"
             raise row.error(f"{column} {id_!r} is a number that a spreadsheet has rounded; {fix}")
         return id_

@@ -11,6 +11,9 @@ UNNAMED = "unnamed"
 """The id of every file that is given none, so that the service takes only one such file."""
 _PART_BYTES = limits.BODY_BYTES * 3 // 4
 """The service knows an earlier import by its parts, so a file must always be split alike."""
+_SALES_ROWS = 1000
+"""A part of a catalogue's sales ends with the item that reaches this. A worker serves nothing else
+while it learns from a part."""
 
 Receipts = list[dict[str, Any]]
 
@@ -65,6 +68,9 @@ def _split(entries: Iterable[dict[str, Any]], divided: list[str]) -> Iterator[li
     previous = None
     for entry in entries:
         text, item = json.dumps(entry), entry["item"]["id"] if "item" in entry else None
+        if item != previous and len(part) >= _SALES_ROWS:
+            yield part
+            part, size = [], 0
         if item is None or item != previous:
             start, previous = len(part), item
         while part and (len(part) == limits.IMPORT_ROWS or size + len(text) > _PART_BYTES):

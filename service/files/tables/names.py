@@ -89,7 +89,7 @@ class FoundNames:
 
     def __init__(self, rule: str | None, remark: Callable[[str], None] = lambda text: None) -> None:
         """`rule` is as `Conventions.names`, or "printed" to join only what prints the same."""
-        self._rule, self._remark = rule, remark
+        self._rule, self._remark, self.is_exact = rule, remark, rule == "exact"
         self._found: dict[str, str] = {}
         self._first: dict[str, str] = {}
 

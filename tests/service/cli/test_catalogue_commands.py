@@ -43,6 +43,7 @@ def test_choose_and_feedback_take_an_item(run, api, new_experiment):
     (row,) = log(api, name)
     assert (row["item"], row["unit_cost"], reward_sum(api, name)) == ("007", 18, 2)
     assert "--price" in run("choose", name, *ann, code=2).stderr
+    assert "pass --item" in run("choose", name, "--unit", "ann", code=1).stderr
     assert "item.price" in run("choose", name, *ann, "--price", -1, code=1).stderr
 
 

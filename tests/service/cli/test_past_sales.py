@@ -91,6 +91,7 @@ def test_an_export_is_imported_at_the_prices_that_were_shown(
         (f"{HEADER}\nmug,9,$4,9,5,1", "line 2: unit_cost '$4' is not a number"),
         (f"{HEADER}\nmug,9,4,900,5,1", "line 2: price 900 is not within a factor of 10"),
         (f"{HEADER}\nmug,9,4,9,0,1", "line 2: 0 rewards"),
+        (f"{HEADER}\nmug,9,4,9,5,1\nTotal,9,4,9,5,1", "line 3: item 'Total' looks like the total"),
         (f"{HEADER}\n4.00638E+12,9,4,9,5,1", "a spreadsheet has rounded"),
         (f"{HEADER}\n{'x' * 201},9,4,9,5,1", "line 2: item should have 1 to 200"),
         (f"{HEADER},min_price,max_price\nmug,9,4,9,5,1,8,7", "min_price 8 is above max_price 7"),
@@ -108,7 +109,8 @@ def test_a_faulty_table_changes_nothing(load, api, new_experiment, table, cause)
 
 def test_an_items_rows_stay_in_one_request_unless_they_cannot(monkeypatch):
     monkeypatch.setattr(limits, "IMPORT_ROWS", 4)
-    upload = Upload("june", ({"item": {"id": id_}} for id_ in "aabbbcdddddddddeff"))
+    monkeypatch.setattr("service.files.imports.upload._SALES_ROWS", 3)
+    upload = Upload("june", ({"item": {"id": id_}} for id_ in "aabbbcdddddddddeffg"))
     parts = ["".join(row["item"]["id"] for row in body["rows"]) for body in upload]
-    assert parts == ["aa", "bbbc", "dddd", "dddd", "deff"]
+    assert parts == ["aa", "bbb", "c", "dddd", "dddd", "deff", "g"]
     assert upload.divided == ["d"]

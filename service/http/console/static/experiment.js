@@ -26,11 +26,11 @@ async function load(name, query) {
   return { figures, history };
 }
 
-function traits({ policy, arms, priced, items, definition: { reward, control, holdout, explore, sticky, context } }) {
-  const features = Object.keys(context).length;
+function traits({ policy, arms, priced, definition: { reward, control, holdout, explore, sticky, context, items } }) {
+  const features = Object.keys(context).length + Object.keys(items ?? {}).length;
   return [
-    items === undefined ? policy : "catalogue",
-    plural(arms, priced && items === undefined ? "price" : "arm"),
+    items ? "catalogue" : policy,
+    plural(arms, priced && !items ? "price" : "arm"),
     `window ${duration(reward.window)}`,
     reward.goal === "minimize" && "lower is better",
     features && plural(features, "feature"),

@@ -42,7 +42,7 @@ function requestOf(experiment, { context, items }, fields) {
 
 function sampleCalls(experiment, { sticky, items }, outcome) {
   const request = { experiment, unit: sticky ? "user-17" : undefined, item: items && { id: "kettle", price: 40, unit_cost: 18 } };
-  return `POST /choose\n${JSON.stringify(request)}\n\nPOST /feedback\n{"decision_id":"…",${outcome}}`;
+  return `POST /choose\n${JSON.stringify(request).replace(',"item":', ',\n "item":')}\n\nPOST /feedback\n{"decision_id":"…",${outcome}}`;
 }
 
 async function blankRewards(name) {
