@@ -17,6 +17,7 @@ class Item(TypedDict, total=False):
     price: Required[SupportsFloat]
     """The list price."""
     unit_cost: SupportsFloat | None
+    """If it is left out, the one last sent, or else 0."""
     min_price: SupportsFloat | None
     max_price: SupportsFloat | None
     features: Mapping[str, Any] | None

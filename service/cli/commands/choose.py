@@ -43,7 +43,7 @@ def _feature_value(
 )
 @click.option("--item", metavar="ID", help="The item to price, in a catalogue.")
 @click.option("--price", type=float, help="The item's list price.")
-@click.option("--unit-cost", type=float, help="The item's cost. [default: 0]")
+@click.option("--unit-cost", type=float, help="The item's cost. [default: the last sent]")
 @click.option("--min-price", type=float, help="The item's lowest price. [default: its cost]")
 @click.option("--max-price", type=float, help="The item's highest price.")
 @click.option(
@@ -86,7 +86,7 @@ def command(
         answer = remote.call("POST", "/choose", without_empty(fields))
     except exits.RefusedError as refusal:
         if not item and refusal.message.startswith("item:"):
-            refusal.message = "This experiment prices a catalogue, so pass --item and --price."
+            raise exits.RefusedError("This is a catalogue, so pass --item and --price.") from None
         raise
     if as_json:
         print_json(answer)

@@ -145,7 +145,7 @@ def _print_sales(result: dict[str, Any]) -> None:
     items, visits, units = (plural(result[f"{noun}s"], noun) for noun in ("item", "visit", "unit"))
     compared = plural(result["items_with_several_prices"], "item")
     click.echo(f"{items} had {visits} and sold {units}.")
-    click.echo(f"{compared} had more than one price step. Only such items show what a price does.")
+    click.echo(f"{compared} had more than one price. Only such items show what a price does.")
 
 
 def _print(result: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 Sale = tuple[str, str, int, float, float | None]
 """The item's id, the rest of what the row says as JSON, and its visits, units and squared units."""
 
-# An item's last row stays last, because the service keeps the list price and cost of that one.
+# An item's last row stays last, because the service takes its list price as the current one.
 _TOTALS = """
     SELECT item, terms, sum(visits), sum(units), sum(squares) FROM sales
     GROUP BY item, terms, squares IS NULL ORDER BY item, max(rowid)

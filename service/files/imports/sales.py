@@ -34,9 +34,9 @@ class SalesFile(ImportFile[tuple[str, Json]]):
         for _, entries in groupby(item_totals(self._sales()), lambda entry: entry["item"]["id"]):
             first, differs = None, False
             for entry in entries:
-                step = self._step_of(entry)
-                first = step if first is None else first
-                differs |= step != first
+                price = self._charged(entry)
+                first = price if first is None else first
+                differs |= price != first
                 self.observations += entry["count"]
                 self._units += entry["reward_sum"]
                 yield entry
@@ -137,7 +137,7 @@ class SalesFile(ImportFile[tuple[str, Json]]):
             if may_have_price and len(terms) == 1:
                 self.log.notes["without a price, counted at the list price"] += 1
             if "unit_cost" not in terms["item"]:
-                self.log.notes["without a unit_cost, counted as 0"] += 1
+                self.log.notes["without a unit_cost; an item that never had one costs 0"] += 1
             text = _encode(terms | {"context": context | corrected} if self._contexts else terms)
             if totals is None:
                 units = self._clipped(reward)
@@ -152,11 +152,11 @@ class SalesFile(ImportFile[tuple[str, Json]]):
                 "how many each row stands for"
             )
 
-    def _step_of(self, entry: Json) -> float:
-        """The price over the list price, to the nearest percent."""
-        listed = entry["item"]["price"]
-        ratio: float = entry.get("price", listed) / listed if listed else 1.0
-        return round(self._multipliers[entry["arm"]] if "arm" in entry else ratio, 2)
+    def _charged(self, entry: Json) -> float:
+        """The row's price. An arm's is before bounds and rounding."""
+        multiplier = self._multipliers[entry["arm"]] if "arm" in entry else 1
+        price: float = entry.get("price", entry["item"]["price"] * multiplier)
+        return price
 
     def _remark_on_features(self) -> None:
         table = self._table

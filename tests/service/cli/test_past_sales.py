@@ -37,7 +37,7 @@ def test_a_shops_table_is_added_up_by_item_however_it_was_saved(load, sent, api,
     ]
     totals = [result[key] for key in ("items", "items_with_several_prices", "visits", "units")]
     assert totals == [2, 1, 1251, 54]
-    assert result["notes"]["without a unit_cost, counted as 0"] == 1
+    assert result["notes"]["without a unit_cost; an item that never had one costs 0"] == 1
     assert [(each["id"], each["price"]) for each in all_items(api, name)] == [
         ("007", 10),
         ("kettle", 42),

@@ -40,6 +40,8 @@ function Row({ arm, figures, colour, scale, onToggle }) {
   const { name, status } = arm;
   const worth = worthOf(arm);
   const isCatalogue = "items" in figures;
+  const isControl = name === figures.definition.control;
+  const canPause = status !== "removed" && !(isCatalogue && isControl);
   const action = status === "paused" ? "Resume" : "Pause";
   return html`
     <tr class=${status}>
@@ -47,7 +49,7 @@ function Row({ arm, figures, colour, scale, onToggle }) {
         <span class="arm">
           <i class="swatch" style=${{ background: colour }} /><${Name}>${name}<//>
           ${name === figures.winner && html`<span class="chip good">winner</span>`}
-          ${name === figures.definition.control && html`<span class="chip">control</span>`}
+          ${isControl && html`<span class="chip">control</span>`}
           ${status !== "active" && html`<span class="chip warn">${status}</span>`}
         </span>
       </th>
@@ -58,7 +60,7 @@ function Row({ arm, figures, colour, scale, onToggle }) {
       <td class="number wide">${count(arm.decisions)}</td>
       ${!isCatalogue && html`<${Estimate} arm=${arm} worth=${worth} scale=${scale} colour=${colour} />`}
       <td class="number">
-        ${status !== "removed" && html`
+        ${canPause && html`
           <button class="small" aria-label="${action} ${name}" onClick=${onToggle}>${action}</button>`}
       </td>
     </tr>`;

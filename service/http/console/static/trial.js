@@ -18,7 +18,7 @@ const Features = ({ kinds, group }) =>
 const ItemFields = ({ kinds }) => html`
   <${Field} label="Item"><input name="item" required maxlength="200" placeholder="kettle" /><//>
   <${Field} label="List price"><input name="price" type="number" step="any" min="0" required /><//>
-  <${Field} label="Unit cost"><input name="unit_cost" type="number" step="any" required /><//>
+  <${Field} label="Unit cost"><input name="unit_cost" type="number" step="any" placeholder="as last sent" /><//>
   <${Features} kinds=${kinds} group="items" />`;
 
 // Undefined, and so left out of the JSON, if no feature has a value.
@@ -34,7 +34,7 @@ function requestOf(experiment, { context, items }, fields) {
   const item = items && {
     id: fields.item,
     price: Number(fields.price),
-    unit_cost: Number(fields.unit_cost),
+    unit_cost: fields.unit_cost ? Number(fields.unit_cost) : undefined,
     features: featuresOf(items, "items", fields),
   };
   return { experiment, unit: fields.unit, item, context: featuresOf(context, "context", fields) };

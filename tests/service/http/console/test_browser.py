@@ -202,6 +202,7 @@ def test_a_catalogues_items_can_be_paged_searched_and_tried_on_a_phone(visit, ap
     expect(first.locator("td")).to_contain_text(["12,000.00", "13,200.00", " to "])
     expect(page.locator("#items > b")).to_have_text("33")
     expect(page.locator("#arms tbody tr")).to_contain_text(["× 0.9", "× 1", "× 1.1"])  # noqa: RUF001
+    expect(page.locator("#arms tbody button")).to_have_count(2)  # the control cannot be paused
     assert not re.search("Winner|Chance best|Best first|undefined", page.text_content("main"))
     for box in ("html", "#item-list .scroll", "#arms .scroll"):
         assert page.locator(box).evaluate("box => box.scrollWidth - box.clientWidth") == 0
