@@ -14,6 +14,7 @@ Rows = NDArray[np.void]
 UNKNOWN = 0
 """The row of an item that is not in the table. It stays blank, so it can be read like any other."""
 HASHES = 2**16
+_LARGEST = float(np.finfo(np.float32).max)
 _FIRST_ROOM, _GROWTH = 32, 8
 """Rows that were never used take no memory, so few large steps cost least."""
 
@@ -105,10 +106,10 @@ class ItemTable:
         """The features that were `sent`, and where those are missing, the ones in the table."""
         numbers = self.rows["numbers"][rows].astype(np.float64)
         categories = self.rows["categories"][rows].astype(np.int64)
-        if sent is not None:
-            most = np.finfo(np.float32).max
-            as_stored = sent.numbers.clip(-most, most).astype(np.float32)
+        if sent is not None and numbers.size:
+            as_stored = sent.numbers.clip(-_LARGEST, _LARGEST).astype(np.float32)
             numbers = np.where(np.isnan(as_stored), numbers, as_stored)
+        if sent is not None:
             categories = np.where(sent.categories == MISSING, categories, sent.categories)
         return Contexts(numbers, categories)
 

@@ -54,7 +54,8 @@ class Drawer:
         if same and self._pace.allows_lag(
             state.events - self._events + decisions,
             started - self._refitted,
-            len(experiment.arms),
+            # Evidence is spread over a catalogue's items as it is over other experiments' arms.
+            len(state.pricing.catalogue.table if state.pricing else experiment.arms),
             learned.made - learned.since if experiment.tolerates_lag else 0,
         ):
             self._turns = max(self._turns, decisions, _DRAWN_AHEAD)

@@ -52,7 +52,7 @@ class ContextCodec:
             ignored += [key[: limits.NAME_LENGTH] for key in islice(undeclared, _KEYS_NOTED)]
         if not self._declared:
             return None
-        stored: list[Any] = [self._pack_numbers(context)]
+        stored: list[Any] = [self._pack_numbers(context) if self.numbers else b""]
         for name, codes in self.categories.items():
             text = context.get(name)
             if text is not None and (type(text) is not str or len(text) > limits.NAME_LENGTH):
