@@ -138,7 +138,7 @@ async def evaluate_flags(
     except InvalidRequest as error:
         return json_response(_failure(error), 400)
     results = await _prefetch(engine, names, attributes, len(body))
-    # An experiment that was deleted meanwhile is not a flag.
+    # Neither a catalogue nor an experiment that was deleted meanwhile is a flag.
     found = [name for name in names if not isinstance(results[name], UnknownExperiment)]
     answer = json_response({"flags": [_flag(name, results[name]) for name in found]})
     tag = blake2b(answer.body, digest_size=16).hexdigest()
@@ -191,7 +191,7 @@ async def _prefetch(
                 isinstance(read, Unavailable) and queue.copy.state
             ):
                 raise read
-            if (state := queue.copy.state) is None:
+            if (state := queue.copy.state) is None or state.pricing:
                 raise UnknownExperiment(name)
             if (definition := state.experiment.definition).confirm:
                 # The attributes are meant for all flags, so each takes only those that it declares.

@@ -15,7 +15,6 @@ from service.serving.requests import time_text
 from service.state.local_copy import LocalCopy
 from service.state.state import State
 from service.store.format.cells import Outcomes
-from service.store.format.items import id_in, list_price_in
 from service.store.format.records import Chunk, unpack_ids
 from service.store.messages import LogPart
 
@@ -23,7 +22,7 @@ COLUMNS = (
     *("time", "decision_id", "unit", "arm", "probability", "reward", "context", "eligible"),
     *("position", "reason", "price", "unit_cost", "least_probability", "status"),
 )
-ITEM_COLUMNS = ("item", "list_price")
+ITEM_COLUMNS = ("item", "list_price", "features")
 Row = tuple[Any, ...]
 
 _CHUNKS_AT_ONCE = 64
@@ -105,6 +104,7 @@ class DecisionLog:
 
     def _rows_of(self, chunk: Chunk, part: LogPart) -> Iterator[Row]:
         outcomes, names = Outcomes.of(part.pages, chunk.first, chunk.end), self._names
+        rules = self._experiment.price_rules
         time, closed = time_text(chunk.time), part.now > chunk.deadline
         for number, id_, (arm, probability, least, position), reward, void, confirmed in zip(
             range(chunk.first, chunk.end),
@@ -126,7 +126,7 @@ class DecisionLog:
                 eligible and [names[each] for each in unpack_ids(eligible).tolist()],
                 *(position + 1, reason, *(price_and_cost or (None, None))),
                 *(min(least, probability), status),
-                *((id_in(item), list_price_in(item)) if item else ()),
+                *(rules.codec.values(item) if rules and item else ()),
             )
 
 

@@ -67,6 +67,11 @@ class ItemCodec:
         )
         return CheckedItem(item["id"], terms, features)
 
+    def values(self, stored: StoredItem) -> tuple[str, float, dict[str, Any] | None]:
+        """Its id, its list price and the features that were sent."""
+        id_, _, features, _ = stored
+        return id_, list_price_in(stored), features and self.features.values(features)
+
     def arrays(self, stored: Sequence[StoredItem]) -> Items:
         ids, terms, features, _ = zip(*stored, strict=True)
         columns = np.frombuffer(b"".join(terms)).reshape(-1, len(ItemTerms._fields)).T

@@ -86,6 +86,10 @@ def test_only_a_catalogue_has_items(api, new_experiment):
     refused(api.get(f"/experiments/{name}/items"), 422, "not a catalogue")
 
 
+def test_a_catalogue_is_no_flag(api, shop):
+    assert ok(api.post(f"/ofrep/v1/evaluate/flags?prefix={shop}", json={}))["flags"] == []
+
+
 def test_prices_are_rounded_and_kept_within_bounds(api, shop, new_experiment):
     assert [forced(api, shop, arm["name"]) for arm in ARMS] == [36, 40, 44]
     assert forced(api, shop, "+10%", price=19.99) == 21.99
@@ -179,6 +183,7 @@ def test_the_log_has_the_item_and_the_price_shown(api, shop):
     (row,) = log(api, shop)
     assert (row["item"], row["list_price"], row["unit_cost"]) == ("=1+1", 40, 18)
     assert (row["price"], row["probability"]) == (decision["price"], decision["probability"])
+    assert row["features"] == {"category": "kitchen"}
     text = api.get(f"/experiments/{shop}/decisions", params={"format": "csv"}).text
     assert next(csv.DictReader(text.splitlines()))["item"] == "'=1+1"
 
