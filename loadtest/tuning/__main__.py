@@ -1,4 +1,4 @@
-"""The commands `fit` and `ablate`. They print their results, and change no file."""
+"""The commands `fit`, `ablate` and `catalogue`. They print their results, and change no file."""
 
 from itertools import islice
 
@@ -6,6 +6,7 @@ import click
 import numpy as np
 
 from loadtest.tuning.ablation import STEPS, turned_off
+from loadtest.tuning.catalogue import catalogue
 from loadtest.tuning.paired import change, play
 from loadtest.tuning.search import Values, current_values, search, using
 from policies.simulation.comparison import Setup
@@ -18,9 +19,9 @@ _WORLDS = {name: trial for name, trial in (MAIN | FURTHER).items() if name != "d
 _POSITIVE = click.IntRange(1)
 
 
-@click.group(context_settings={"show_default": True})
+@click.group(commands=[catalogue], context_settings={"show_default": True})
 def main() -> None:
-    """Fit the constants of auto, or measure what each of its steps is worth."""
+    """Fit the constants of auto, or measure what a step of it or a constant of pricing is worth."""
 
 
 @main.command()

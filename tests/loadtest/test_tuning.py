@@ -79,3 +79,13 @@ def test_ablate_finds_that_the_demand_curve_matters_only_with_prices():
     assert row[0] == "| demand"
     assert not row[1].startswith("+0.0%")
     assert row[3].split("`")[1] in {"demand", "orders", "stepped-demand"}
+
+
+def test_a_constant_of_pricing_is_measured_against_its_present_value(monkeypatch):
+    monkeypatch.setattr("policies.simulation.catalogue.traffic.ROUNDS", 8)
+    arguments = (
+        "catalogue exploration --world anchored --products 30 --shops 2 --factor 1 --factor 9"
+    )
+    *_, same, bolder = CliRunner().invoke(main, arguments.split()).output.splitlines()
+    assert same.endswith("| +0.00 ± 0.00 |")
+    assert float(bolder.split("|")[2].split()[0]) < -1

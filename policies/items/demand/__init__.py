@@ -5,7 +5,8 @@
 | `curve` | Demand over the demand at list price, as three numbers |
 | `evidence`, `history` | What a sale or an import says about those numbers, summed for each item |
 | `columns`, `sums`, `regression` | What items say about the shop and its groups |
-| `model`, `fit` | The state, and the beliefs that follow from it |
+| `visitors` | What the context adds |
+| `model`, `shared`, `fit` | The state, and the beliefs that follow from it |
 | `forecast` | The probabilities of the arms, and the prices to recommend |
 
 docs/reference/catalogue-model.md explains the method.

@@ -37,7 +37,7 @@ NOTE = np.dtype(
         ("curve", "<f4", (3,)),  # the item's, without the context
         ("relative", "<f4"),
         ("expected", "<f4"),  # a guess of the units; any guess is unbiased, a good one is quieter
-        ("weight", "<f2"),
+        ("weight", "<f2"),  # this and the next two are as in `Beliefs`
         ("log_margin", "<f2"),
         ("implied", "<f2"),
         ("context", "<f2"),  # what the context added to the elasticity

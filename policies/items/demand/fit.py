@@ -19,6 +19,8 @@ _LOG_PRIOR = -(np.log(_ITEM_VARIANCES / 0.2) ** 2) / (2 * 1.2**2)
 """Of the variance of items' elasticities around those of their groups."""
 _INFORMATION_A_SALE = 0.005
 """On an elasticity, from an even test of two prices that are 14% apart."""
+_LEAST_INFORMATION = 0.5
+"""With less on the shop's elasticity, a recommendation would come mostly from the prior."""
 _MOST_SALES = 10
 """Demand varies from day to day, so no decision tells more than about this many separate sales."""
 
@@ -30,6 +32,7 @@ class DemandFit:
         self._table = table
         equations = shared.groups.equations()
         weights = equations.pairs[0, CONSTANT].copy()
+        self._informed = bool(weights[CONSTANT] > _LEAST_INFORMATION)
         self._groups = Regression(shared.item_columns, equations, whole=True)
         self._item_variance = _item_variance(self._groups, shared)
         self._elasticity = self._groups.average_effect(weights)
@@ -43,15 +46,18 @@ class DemandFit:
         units, exposure = np.maximum(shared.level, 0)
         total, orders = shared.margins
         self._log_margin = total / orders if orders > 0.5 else None
+        # An item's rate starts from the shop's, as if it had sold one unit at that rate.
         self._rate = (units + 0.5) / (exposure + 10)
-        self._possible_rate = (units + 10) / (exposure + 1)
-        """Until a shop has sold anything, it may be one that sells many units a decision."""
+        # Until decisions have counted, the shop may be one that sells many units with each.
+        self._settling = min((units + _MOST_SALES) / (exposure + 1), _MOST_SALES / 2)
+        """The decisions after which a guess of an item's units is as good as their noise."""
 
     def forecast(self, visits: Visits) -> Forecast:
         return Forecast(visits, self._beliefs_about(visits))
 
     def recommend(self, visits: Visits) -> Recommendations:
-        return self.forecast(visits).recommendations()
+        """The list price, until the shop's sales make another likely to be better."""
+        return self.forecast(visits).recommendations(visits.eligible & self._informed)
 
     def beliefs(self) -> dict[str, float | None]:
         """The shop's curve, and the standard deviations of elasticity that it has learned."""
@@ -87,22 +93,21 @@ class DemandFit:
                 shared[:, ELASTICITY, ELASTICITY] += variance
 
         units, exposure = np.maximum(rows["units"], 0), np.maximum(rows["exposure"], 0)
+        sales = np.minimum(units, _MOST_SALES * exposure)
         log_margin = np.log(np.abs(visits.margins).sum(axis=1) / visits.margins.shape[1] + 1e-9)
         usual = log_margin if self._log_margin is None else self._log_margin
         return Beliefs(
-            log_margin=log_margin,
-            dearness=log_margin - usual,
             curve=curve,
             context=context,
             shared=shared,
             own=own,
-            learnable=self._item_variance
-            * _INFORMATION_A_SALE
-            * np.minimum(units, _MOST_SALES * exposure),
+            learnable=self._item_variance * _INFORMATION_A_SALE * sales,
             list_units=(units + 1) / (exposure + 1 / self._rate),
             exposure=exposure,
-            weight=1 / (1 + self._possible_rate / (exposure + 0.25)),
+            weight=1 / (1 + self._settling / (exposure + 0.25)),
             implied=implied,
+            log_margin=log_margin,
+            dearness=log_margin - usual,
         )
 
 

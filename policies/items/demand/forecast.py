@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from policies.core.problem import Floats, Ints
+from policies.core.problem import Bools, Floats, Ints
 from policies.core.shares import normalized
 from policies.items.demand.constants import Tuned
 from policies.items.demand.curve import ELASTICITY, basis, relative_demand
@@ -14,8 +14,8 @@ from policies.items.visits import Recommendations, Visits
 
 _FREQUENT = 0.2
 """Units a visit. Below this, a guess of them would take little noise out of the evidence."""
-_LIKELY = 0.5
-"""A price is recommended if its gain is this many standard deviations, which is 69% sure."""
+_LIKELY = 0.25
+"""A price is recommended if its gain is this many standard deviations, which is 60% sure."""
 _INTERVAL = np.array([-1.96, 1.96])
 _REGRET_DOUBTS = np.array([0.75, -0.5, 1.5])[:, None, None]
 """For the estimate of regret and its two bounds."""
@@ -41,6 +41,7 @@ class Beliefs(NamedTuple):
     weight: Floats
     """Of this visit's evidence. It is low while a poor guess of the units makes it noisy."""
     implied: Floats
+    """The elasticity at which its first list price would have been the best."""
     log_margin: Floats
     dearness: Floats
     """The log of the item's margin over that of the usual order."""
@@ -53,10 +54,8 @@ class Forecast:
         self._visits, self._beliefs = visits, beliefs
         self._row = np.arange(len(visits.rows))
         self._terms = terms = basis(visits.log_ratios)
-        log_demand = np.matvec(terms, beliefs.curve)
-        self.relative = relative_demand(
-            log_demand + terms[..., ELASTICITY] * beliefs.context[:, None]
-        )
+        of_context = terms[..., ELASTICITY] * beliefs.context[:, None]
+        self.relative = relative_demand(np.matvec(terms, beliefs.curve) + of_context)
         """(n, K): the expected demand at each arm's price, over that at list price."""
         self.list_units = beliefs.list_units
         """(n,): the expected units a visit at list price."""
@@ -94,19 +93,18 @@ class Forecast:
         regret: Floats = (largest * self.list_units).T
         return regret
 
-    def recommendations(self) -> Recommendations:
+    def recommendations(self, allowed: Bools) -> Recommendations:
         visits, row = self._visits, self._row
         spread = _spread(self._terms, self._covariance)
         gain = self._profit - visits.list_margin[:, None]
-        cautious = (
-            visits.margins * self.relative * np.exp(-_LIKELY * spread * np.sign(self._profit))
-        )
-        likely = visits.eligible & (cautious > visits.list_margin[:, None])
+        cautious = self._profit * np.exp(-_LIKELY * spread * np.sign(self._profit))
+        likely = allowed & (cautious > visits.list_margin[:, None])
         likely &= visits.log_ratios != 0
         arm = np.where(likely, gain, -np.inf).argmax(axis=1)
         units = self.list_units * likely[row, arm]
         ends = self._profit[row, arm, None] * relative_demand(spread[row, arm, None] * _INTERVAL)
         interval = (np.sort(ends) - visits.list_margin[:, None]) * units[:, None]
+        # Adding 0.0 turns a negative zero into a plain one.
         return Recommendations(
             np.where(likely[row, arm], arm, -1), gain[row, arm] * units + 0.0, interval + 0.0
         )
@@ -118,8 +116,10 @@ class Forecast:
         markdown = self._size * risk * (Tuned.caution + Tuned.aversion * risk)
         value = np.where(eligible, self._profit - markdown, -np.inf)
         leader = value.argmax(axis=1)
-        # Any item's sales teach its groups as much, so they learn most cheaply from low margins.
+        # Any item's sales teach its groups as much, so they learn most cheaply from low margins,
+        # and from visits whose evidence has its full weight.
         cheap = np.exp(-Tuned.thrift * np.minimum(np.maximum(beliefs.dearness, -1), 1))
+        cheap *= np.sqrt(beliefs.weight)
         # Doubt about an item that sells too little to resolve it is no reason to explore. It counts
         # for more and more as sales grow, so a best seller that is unlike its groups is found out.
         resolvable = Tuned.own_doubt * np.log1p(beliefs.learnable)

@@ -119,8 +119,17 @@ MAIN = {
         daily=True,
         seasons=0.3,
     ),
+    "weekly": Market(
+        "26 prices for each product, 200 units each",
+        products=150,
+        visits=3900,
+        rate=200,
+        daily=True,
+        seasons=0.15,
+        shape=logistic,
+    ),
 }
-"""The constants of exploration were fitted on these, though with other seeds than the first 100."""
+"""The model's constants were chosen on some of these, with seeds from 100 on."""
 
 FURTHER = {
     "narrow": replace(_PLAIN, about="steps of 2% and 5%", steps=(0.95, 0.98, 1, 1.02, 1.05)),
@@ -140,16 +149,7 @@ FURTHER = {
     "delayed": Market("orders come late, and stall", delay=0.07, seasons=0.3),
     "visitors": Market("context matters", visitor_spread=0.3, category_spread=0.2),
     "turnover": Market("products last a fifth of the run", products=8000, lifetime=0.2),
-    "weekly": Market(
-        "26 prices for each product, 200 units each",
-        products=150,
-        visits=3900,
-        rate=200,
-        daily=True,
-        seasons=0.15,
-        shape=logistic,
-    ),
 }
-"""Nothing was fitted on these."""
+"""No constant was chosen on these."""
 
 MARKETS = MAIN | FURTHER

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 import click
 
 from service.cli.arguments import Decorator, NumberList, float_option, integer_option
+from service.cli.commands.simulate.catalogue import catalogue
 from service.cli.commands.simulate.compare import compares
 from service.cli.commands.simulate.context import context
 from service.cli.commands.simulate.recorded import live, table
@@ -17,7 +18,7 @@ _STOCHASTIC = ("auto", "thompson", "ucb", "epsilon_greedy", "uniform")
 _CHANGING = ("auto", "thompson", "thompson:half_life=100", "tsallis_inf")
 
 
-@click.group(commands=[live, table, context, published, silence, suite])
+@click.group(commands=[live, table, context, catalogue, published, silence, suite])
 def command() -> None:
     """Compare policies in a simulated world, on the code that serves.
 
