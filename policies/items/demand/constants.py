@@ -10,8 +10,7 @@ class Tuned:
     kink_share = 0.05  # The variance of groups' kinks, over that of their elasticities.
 
     # exploration
-    caution = 0.15  # An arm's profit is marked down by so many standard deviations,
-    aversion = 0.5  # and by so many variances, which holds far steps back at first.
+    aversion = 0.7  # Profit is marked down by so many variances, so near steps come first.
     exploration = 0.62  # An arm so many standard deviations behind has 1/e of the top share.
     own_doubt = 0.7  # How far doubt about the item itself counts, beside that about its groups.
     thrift = 1.3  # The power of an item's margin by which doubt about its groups counts for less.

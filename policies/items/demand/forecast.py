@@ -113,7 +113,7 @@ class Forecast:
         """Serve a leading arm, and the others as far as they may still prove better than it."""
         eligible, beliefs = self._visits.eligible, self._beliefs
         risk = _spread(self._terms, beliefs.shared)
-        markdown = self._size * risk * (Tuned.caution + Tuned.aversion * risk)
+        markdown = Tuned.aversion * self._size * risk**2
         value = np.where(eligible, self._profit - markdown, -np.inf)
         leader = value.argmax(axis=1)
         # Any item's sales teach its groups as much, so they learn most cheaply from low margins,
@@ -122,7 +122,7 @@ class Forecast:
         cheap *= np.sqrt(beliefs.weight)
         # Doubt about an item that sells too little to resolve it is no reason to explore. It counts
         # for more and more as sales grow, so a best seller that is unlike its groups is found out.
-        resolvable = Tuned.own_doubt * np.log1p(beliefs.learnable)
+        resolvable = Tuned.own_doubt * np.log1p(beliefs.learnable**2) / 2
         covariance = cheap[:, None, None] * beliefs.shared + resolvable[:, None, None] * beliefs.own
         doubt = Tuned.exploration * self._doubt(leader, covariance) + 1e-100
         behind = np.minimum((value[self._row, leader, None] - value) / doubt, _HOPELESS)
