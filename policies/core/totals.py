@@ -41,6 +41,8 @@ def likely_squares(problem: Problem, known: Floats, count: Floats, total: Floats
     mean = problem.rescale(total / np.maximum(count, NO_WEIGHT))
     widest = (pooled.reward * (1 - pooled.reward)).sum()
     spread = (pooled.square - pooled.reward**2).sum() / widest if widest > NO_WEIGHT else 1.0
+    # A few rewards that happen to be alike do not show that all are.
+    spread = max(spread, 1 / max(pooled.weight.sum(), 1.0))
     variance = np.clip(spread, 0.0, 1.0) * mean * (1 - mean) * (problem.best - problem.worst) ** 2
     squares: Floats = count * variance + total**2 / np.maximum(count, NO_WEIGHT)
     return squares

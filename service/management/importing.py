@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from policies.core.totals import SQUARES, likely_squares
+from policies.items.quantities import likely_squared_units
 from service.domain import limits
 from service.domain.errors import ImportIdReused, InvalidRequest, LimitExceeded
 from service.domain.imports import Import, ImportReceipt, ImportRow
@@ -72,7 +73,10 @@ def _checked_rows(state: State, given: Import, events: Sequence[bytes]) -> Impor
     table = np.array(totals, dtype=np.float64).reshape(-1, 4)
     counts, sums, given_squares, _ = table.T
     state.fold()
-    likely = likely_squares(experiment.problem, state.learned.totals[0], counts, sums)
+    if state.pricing:
+        likely = likely_squared_units(state.learned.totals.sum(axis=(0, 1)), counts, sums)
+    else:
+        likely = likely_squares(experiment.problem, state.learned.totals[0], counts, sums)
     widest = (rules.min + rules.max) * sums - counts * rules.min * rules.max
     filled = np.where(np.isnan(given_squares), likely, given_squares)
     table[:, SQUARES] = np.clip(filled, sums**2 / counts, widest)

@@ -17,7 +17,6 @@ _TERMS = ("unit_cost", "min_price", "max_price")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
 """How a spreadsheet saves a barcode, which makes many items look like one."""
 _TOTAL_ROWS = ("total", "totals", "grand total", "subtotal", "sum")
-_FEWEST_TO_SUSPECT = 20
 _encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
@@ -42,7 +41,8 @@ class SalesFile(ImportFile[tuple[str, Json]]):
                 yield entry
             self._items += 1
             self._compared += differs
-        self._remark_on_features()
+        if self._features:
+            self._features.remark_on_unseen(even_all=True)
 
     def summary(self) -> Json:
         return {
@@ -145,11 +145,11 @@ class SalesFile(ImportFile[tuple[str, Json]]):
                 yield id_, text, 1, units, units * units
             else:
                 yield id_, text, totals["count"], totals["reward_sum"], totals.get("reward_squares")
-        if only_orders and self.rows_used >= _FEWEST_TO_SUSPECT:
+        if only_orders and self.rows_used > 1:
             raise self._table.error(
                 "every row has a sale, as in a list of orders, so any price would seem to sell "
                 "every time. Add the visits that bought nothing, or a `visits` column that says "
-                "how many each row stands for"
+                "how many each row stands for. If that has another name, pass --column count=NAME"
             )
 
     def _charged(self, entry: Json) -> float:
@@ -157,10 +157,3 @@ class SalesFile(ImportFile[tuple[str, Json]]):
         multiplier = self._multipliers[entry["arm"]] if "arm" in entry else 1
         price: float = entry.get("price", entry["item"]["price"] * multiplier)
         return price
-
-    def _remark_on_features(self) -> None:
-        table = self._table
-        if self._features and is_export(table):
-            table.remark("an export has no features of items; each gets its own at its next visit")
-        elif self._features:
-            self._features.remark_on_unseen(even_all=True)

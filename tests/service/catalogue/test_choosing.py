@@ -247,6 +247,18 @@ def test_an_import_learns_from_list_prices_and_leaves_a_live_item_as_it_is(stage
     assert (found["price"], found["unit_cost"], found["recommended_price"]) == (40, 18, 36)
 
 
+@pytest.mark.parametrize(("most", "live_orders"), [(5, 0), (5, 1), (100, 0)])
+def test_an_import_without_squares_is_as_sure_as_its_counts(staged, most, live_orders):
+    name, api = staged.create(**CATALOGUE | {"reward": {"max": most}}), staged.api
+    reward_all(api, visit(api, name, [KETTLE] * live_orders, range(live_orders)), 1)
+    rows = [{"item": item(0), "price": p, "count": 50_000, "reward_sum": 2000} for p in (40, 44)]
+    ok(api.post(f"/experiments/{name}/import", json={"import_id": "june", "rows": rows}))
+    low, high = all_items(api, name)[0]["interval"]
+    # With single units, the log of the ratio of sales has a standard error of sqrt(2 / 2000).
+    by_hand = 2 * 1.96 * 26 * 0.04 * (2 / 2000) ** 0.5
+    assert 0.8 * by_hand < high - low < 1.6 * by_hand
+
+
 def test_the_fallback_is_the_list_price(start_redis, start_service, connect):
     redis = start_redis()
     api = connect(start_service(redis.url))
