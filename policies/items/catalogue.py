@@ -18,12 +18,13 @@ _COLUMNS = np.dtype(
         ("first", "<i8"),
         ("decisions", "<i8"),
         *((name, "<f8") for name in ItemTerms._fields),
+        ("first_price", "<f8"),
         *ROW.descr,
         ("offered", "?"),
     ]
 )
 """`first` is the number of the first decision that the row can know of. `offered` is false while
-only imports have named the item."""
+only imports have named the item. `first_price` is its first list price above 0."""
 _DAY = 86_400
 _FORGOTTEN_AT_ONCE = 10_000
 
@@ -78,7 +79,13 @@ class Catalogue:
             margins=prices - terms.unit_cost[:, None],
             list_margin=terms.list_price - terms.unit_cost,
             eligible=steps.distinct(prices, eligible),
+            moved=self.moved(rows, terms.list_price),
         ), prices
+
+    def moved(self, rows: Ints, list_prices: Floats) -> Floats:
+        """The log of each list price over its item's first, or 0 if either is missing or 0."""
+        first = self.table.rows["first_price"][rows]
+        return log_ratios(np.where(list_prices > 0, list_prices, first), first)
 
     def unit_cost(self, id_: str, sent: float) -> float:
         """The cost that was sent or, if that is NaN, the one last described."""
@@ -101,6 +108,10 @@ class Catalogue:
         rows = table.add(items.ids)
         # Where a row repeats, the last assignment stands.
         table.rows["first"][rows[new][::-1]] = number[new][::-1]
+        prices = items.terms.list_price
+        unset = np.flatnonzero((table.rows["first_price"][rows] == 0) & (prices > 0))
+        unset = unset if past else unset[::-1]  # An import is measured from its last list price.
+        table.rows["first_price"][rows[unset]] = prices[unset]
         table.rows["seen"][rows] = time
         table.rows["offered"][rows] |= not past
         latest = ~table.rows["offered"][rows] | (not past)

@@ -22,6 +22,8 @@ class Visits(NamedTuple):
     """(n,)"""
     eligible: Bools
     """(n, K). Each row has at least one, and they have different prices."""
+    moved: Floats
+    """(n,): the log of the list price over the item's first list price."""
 
 
 class Sales(NamedTuple):
@@ -47,6 +49,8 @@ class PastSales(NamedTuple):
     units: Floats
     squares: Floats
     """The sum over the visits of the squared units."""
+    moved: Floats
+    """As in `Visits`, of the list price that `log_ratio` is measured from."""
 
 
 class Recommendations(NamedTuple):

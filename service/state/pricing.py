@@ -87,12 +87,15 @@ class PricingState:
         time, number = np.full(len(items.ids), now), np.full(len(items.ids), made)
         # A change of list price is a change of price too, so all are measured from the last.
         last = dict(zip(items.ids, items.terms.list_price.tolist(), strict=True))
+        listed = np.array([last[id_] for id_ in items.ids])
+        item_rows = catalogue.describe(items, time, number, past=True)
         past = PastSales(
-            rows=catalogue.describe(items, time, number, past=True),
+            rows=item_rows,
             contexts=experiment.item_contexts(rows.contexts),
-            log_ratio=log_ratios(past_prices(rows.items), np.array([last[i] for i in items.ids])),
+            log_ratio=log_ratios(past_prices(rows.items), listed),
             visits=rows.totals[:, COUNT],
             units=rows.totals[:, SUM],
             squares=rows.totals[:, SQUARES],
+            moved=catalogue.moved(item_rows, listed),
         )
         catalogue.model.add_history(past)

@@ -3,6 +3,10 @@
 The log of demand, over the demand at list price, is `basis(log ratio) @ curve`. Just above list
 price the elasticity is `elasticity + kink`, and just below it is `elasticity - kink`. A positive
 bend makes it rise with the price.
+
+The kink moves with the list price, which is what shoppers compare a price with. The bend is tied
+to the item's first list price. So a rise that has been made the new list price is not expected to
+pay a second time, and what was learned during a sale stays at the prices of the sale.
 """
 
 import numpy as np
@@ -19,12 +23,14 @@ ITEM_SHAPE = np.diag([1.0, 0.04, 0.25])
 """The covariance of items' curves around their groups', if that of the elasticity is 1."""
 
 _MOST_IMPLIED = 5.0
+_MOST_MOVED = 0.7
+"""A list price that has more than doubled or halved is too far for the bend to be followed."""
 _FARTHEST, _MOST_CHANGE = 3.0, 8.0
 """Limits on the logs of a price ratio and of a demand ratio, which keep every sum finite."""
 
 
-def basis(log_ratios: Floats) -> Floats:
-    """(..., 3).
+def basis(log_ratios: Floats, moved: Floats | float = 0.0) -> Floats:
+    """(..., 3), at a list price that has `moved` so far, in logs, from the first.
 
     >>> relative_demand(basis(np.log([0.5, 1, 2])) @ [2, 1, 0]).round(3).tolist()
     [2.0, 1.0, 0.125]
@@ -32,7 +38,8 @@ def basis(log_ratios: Floats) -> Floats:
     falls = -np.minimum(np.maximum(log_ratios, -_FARTHEST), _FARTHEST)
     terms = np.empty((*falls.shape, 3))
     terms[..., ELASTICITY], terms[..., KINK] = falls, -np.abs(falls)
-    terms[..., BEND] = -2 * (np.expm1(-falls) + falls)
+    level = np.exp(np.minimum(np.maximum(moved, -_MOST_MOVED), _MOST_MOVED))
+    terms[..., BEND] = -2 * (level * np.expm1(-falls) + falls)
     return terms
 
 

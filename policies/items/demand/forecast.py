@@ -53,7 +53,7 @@ class Forecast:
     def __init__(self, visits: Visits, beliefs: Beliefs) -> None:
         self._visits, self._beliefs = visits, beliefs
         self._row = np.arange(len(visits.rows))
-        self._terms = terms = basis(visits.log_ratios)
+        self._terms = terms = basis(visits.log_ratios, visits.moved[:, None])
         of_context = terms[..., ELASTICITY] * beliefs.context[:, None]
         self.relative = relative_demand(np.matvec(terms, beliefs.curve) + of_context)
         """(n, K): the expected demand at each arm's price, over that at list price."""

@@ -25,7 +25,7 @@ def evidence_of(past: PastSales) -> tuple[Rows, Floats]:
     item's own.
     """
     items, item = np.unique(past.rows, return_inverse=True)
-    terms, pooled = basis(past.log_ratio), USUAL
+    terms, pooled = basis(past.log_ratio, past.moved), USUAL
     precision: Floats = np.eye(3) / USUAL_SPREAD**2
     for _ in range(_STEPS):
         found = summed(item, _at(past, item, terms, pooled)[1], len(items))

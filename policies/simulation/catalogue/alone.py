@@ -13,7 +13,7 @@ def can_price_alone(market: Market) -> bool:
     """Only shops that stay as they are, sell single units and have a few kinds of cost."""
     changing = market.seasons or market.repricing or market.delay or market.lifetime < 1
     other = market.daily or market.basket > 1 or market.visitor_spread or market.priced_right
-    return not (changing or other)
+    return not (changing or other or market.sale or market.shipments)
 
 
 def price_alone(market: Market, seed: int) -> float:

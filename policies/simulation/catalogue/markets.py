@@ -42,6 +42,12 @@ class Market:
     """The spread of the shop's demand over time, and of promotions of whole categories."""
     repricing: float = 0.0
     """The spread of list prices and costs over time."""
+    sale: float = 0.0
+    """The share by which all list prices are cut, during the middle fifth of the run."""
+    shipments: int = 0
+    """How many times the recommended prices are made the list prices."""
+    absolute: bool = False
+    """Whether demand follows the price itself, rather than the price over today's list price."""
     delay: float = 0.0
     """An order's mean delay, as a share of the run. A fifth of the run then brings none at all."""
     visitor_spread: float = 0.0
@@ -95,6 +101,7 @@ class Market:
 
 
 _PLAIN = Market("constant elasticity")
+_FEW_STEPS = Market("", 500, 600_000, (0.9, 1, 1.1, 1.2), logistic, categories=8, absolute=True)
 MAIN = {
     "constant": _PLAIN,
     "linear": Market("demand falls in a line", shape=linear),
@@ -127,6 +134,10 @@ MAIN = {
         daily=True,
         seasons=0.15,
         shape=logistic,
+    ),
+    "shipped": replace(_FEW_STEPS, about="recommendations are shipped 5 times", shipments=5),
+    "sale": replace(
+        _FEW_STEPS, about="right list prices, cut by 20% for a while", sale=0.2, priced_right=True
     ),
 }
 """The model's constants were chosen on some of these, with seeds from 100 on."""

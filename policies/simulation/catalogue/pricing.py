@@ -13,11 +13,11 @@ from policies.items.offers import draw_prices
 from policies.items.prices import ItemTerms, PriceSteps
 from policies.items.visits import Sales, Visits
 from policies.simulation.catalogue.markets import Market
-from policies.simulation.catalogue.traffic import Round, arrivals, purchases, traffic
+from policies.simulation.catalogue.traffic import Round, arrivals, purchases, rounds_in, traffic
 
 
 class Earnings(NamedTuple):
-    """Expected profits, over that of list prices: 0.1 is 10% more."""
+    """Expected profits, over that of the shop's own list prices: 0.1 is 10% more."""
 
     best: float
     """Of each visit's best step."""
@@ -26,7 +26,8 @@ class Earnings(NamedTuple):
     shipped: float
     """Of the prices that are recommended at the end. These two are for the last round's visits."""
     regret: Floats
-    """The estimate and the bounds that the stats would give. The truth is `best - served`."""
+    """The estimate and the bounds that the stats would give."""
+    true_regret: float
     covered: Ints
     """How many recommendations have the true gain in their interval, and how many there are."""
 
@@ -49,13 +50,17 @@ class ShopRun:
         self._steps = PriceSteps(np.array(market.steps, np.float64))
         self._control = market.steps.index(1)
         self._profits, self._regret = np.zeros(3), np.zeros(3)
+        self._shipped, self._period, self._lost = np.ones(market.products), 0, 0.0
         self._orders: defaultdict[int, list[Sales]] = defaultdict(list)
 
     def play(self, visitors: Round) -> None:
         """Visits that are alike share one forecast, which is far quicker."""
         rng, model = self._rng, self.catalogue.model
         alike, kind = _alike(visitors)
-        items = self._items(alike)
+        period = visitors.number * (self.market.shipments + 1) // rounds_in(self.market)
+        if period > self._period:
+            self._ship(alike)
+        items, self._period = self._items(alike), period
         visits, demand = self._ask(items, alike)
         forecast = self.catalogue.fit().forecast(visits)
         nobody = np.zeros(len(demand), np.bool_)
@@ -64,8 +69,9 @@ class ShopRun:
         units = purchases(self.market, demand[kind, arm], rng)
 
         profit, count = demand * visits.margins, np.bincount(kind)
-        served = np.vecdot(profit, shares)
-        self._profits += np.array([profit[:, self._control], profit.max(axis=1), served]) @ count
+        served, usual = np.vecdot(profit, shares), self._unshipped(alike, profit)
+        self._profits += np.array([usual[:, self._control], usual.max(axis=1), served]) @ count
+        self._lost += count @ (profit.max(axis=1) - served)
         any_one = np.zeros(len(count), np.int64)
         any_one[kind] = arm
         self._regret += count @ forecast.regret(any_one)
@@ -90,28 +96,45 @@ class ShopRun:
         gain = np.where(advice.arm < 0, 0, gains[np.arange(len(count)), advice.arm])
         low, high = advice.interval.T * alike.season
         covered = ((low <= gain) & (gain <= high))[advice.arm >= 0]
-        (at_list, best, served), at_end = self._profits, count @ profit[:, self._control]
+        usual = self._unshipped(alike, profit)
+        (at_list, best, served), at_end = self._profits, count @ usual[:, self._control]
         return Earnings(
             best=best / at_list - 1,
             served=served / at_list - 1,
-            best_at_end=count @ gains.max(axis=1) / at_end,
-            shipped=float(count @ gain / at_end),
+            best_at_end=count @ usual.max(axis=1) / at_end - 1,
+            shipped=float(count @ (profit[:, self._control] + gain) / at_end - 1),
             regret=self._regret / at_list,
+            true_regret=self._lost / at_list,
             covered=np.array([covered.sum(), len(covered)]),
         )
 
-    def _items(self, visitors: Round) -> Items:
-        ids = list(map(str, visitors.products.tolist()))
-        return Items(ids, visitors.terms, self.shop.features.take(visitors.products))
+    def _items(self, visitors: Round, shipped: bool = True) -> Items:
+        products, terms = visitors.products, visitors.terms
+        if shipped:
+            terms = terms._replace(list_price=(terms.list_price * self._shipped[products]).round(2))
+        return Items(list(map(str, products.tolist())), terms, self.shop.features.take(products))
 
     def _ask(self, items: Items, visitors: Round) -> tuple[Visits, Floats]:
         """The visits as the model is told of them, and the (n, K) units that they would buy."""
         eligible = np.ones((len(items.ids), len(self.market.steps)), np.bool_)
-        visits, _ = self.catalogue.visits(items, visitors.contexts, self._steps, eligible)
-        demand = self.shop.demand(
-            visitors.products, np.exp(visits.log_ratios), visitors.sensitivity
-        )
+        visits, prices = self.catalogue.visits(items, visitors.contexts, self._steps, eligible)
+        products = visitors.products
+        usual = self.shop.list_price[products] if self.market.absolute else items.terms.list_price
+        demand = self.shop.demand(products, prices / usual[:, None], visitors.sensitivity)
         return visits, demand * visitors.season[:, None]
+
+    def _unshipped(self, visitors: Round, profit: Floats) -> Floats:
+        """What the (n, K) `profit` would be if no recommendation had been shipped."""
+        if not self.market.shipments:
+            return profit
+        visits, demand = self._ask(self._items(visitors, shipped=False), visitors)
+        return demand * visits.margins
+
+    def _ship(self, visitors: Round) -> None:
+        visits, _ = self._ask(self._items(visitors), visitors)
+        arm = self.catalogue.fit().recommend(visits).arm
+        step = visits.log_ratios[np.arange(len(arm)), arm]
+        self._shipped[visitors.products] *= np.exp(np.where(arm < 0, 0, step))
 
     def _reported(self, sales: Sales, now: int) -> list[Sales]:
         """Each decision counts as no sale at once, and its order when that arrives."""

@@ -34,7 +34,7 @@ class Score:
 
     @classmethod
     def of(cls, shops: Sequence[Earnings]) -> Self:
-        best, served, best_at_end, shipped, regret, covered = map(
+        best, served, best_at_end, shipped, regret, lost, covered = map(
             np.array, zip(*shops, strict=True)
         )
         won = _share(served.mean(), best.mean())
@@ -48,9 +48,7 @@ class Score:
             worst=float(served.min()),
             shipped=float(shipped.mean()),
             shipped_share=_share(shipped.mean(), best_at_end.mean()),
-            regret_held=float(
-                np.mean((regret[:, 1] <= best - served) & (best - served <= regret[:, 2]))
-            ),
+            regret_held=float(np.mean((regret[:, 1] <= lost) & (lost <= regret[:, 2]))),
             gain_held=held / recommended if recommended else None,
         )
 

@@ -18,7 +18,7 @@ _PERIODS, _PROMOTED = 10, 0.15
 """List prices and promotions change so many times, and this share of categories is promoted."""
 _DAILY_NOISE = 0.3
 """The spread of a product's demand from day to day, beyond that of a Poisson count."""
-_STALL = (0.3, 0.5)
+_STALL, _SALE = (0.3, 0.5), (0.4, 0.6)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ def traffic(market: Market, shop: Shop, rng: Generator) -> Iterator[Round]:
             )
             products = products.repeat(visits)
         price, cost = (changes[period] * [shop.list_price, shop.unit_cost])[:, products]
+        price *= 1 - market.sale * (_SALE[0] <= now < _SALE[1])
         unbounded = np.full(len(products), np.nan)
         swing = np.sin(3 * np.pi * now) + rng.normal(0, 0.5) + 2 * promoted[period, category]
         yield Round(

@@ -41,6 +41,7 @@ class Taught:
             margins=self.steps * ones - self.cost,
             list_margin=ones[:, 0] - self.cost,
             eligible=ones > 0,
+            moved=np.zeros(len(rows)),
         )
 
     def forecast(self, items, contexts=None):

@@ -140,7 +140,8 @@ def past_sales(taught, elasticity, visits):
     seen = visits * np.where(popular, 1 + step, 5 - step) / 3
     rate = np.where(popular, 0.3, 0.03) * ratio**-elasticity
     units = taught.rng.poisson(seen * rate) * 1.0
-    return PastSales(taught.rows[item], None, np.log(ratio), seen, units, units * (1 + rate))
+    squares, moved = units * (1 + rate), np.zeros(1000)
+    return PastSales(taught.rows[item], None, np.log(ratio), seen, units, squares, moved)
 
 
 @pytest.mark.parametrize(("elasticity", "visits"), [(0.7, 30), (5.0, 30), (5.0, 30_000)])
@@ -153,7 +154,7 @@ def test_an_import_compares_each_item_with_itself(elasticity, visits):
 def test_an_import_at_one_price_teaches_the_level_alone():
     taught = Taught(ALIKE)
     before = taught.forecast([0]).relative
-    totals = np.array([[0.0], [1000], [300], [300]])
+    totals = np.array([[0.0], [1000], [300], [300], [0]])
     taught.model.add_history(PastSales(taught.rows[:1], None, *totals))
     np.testing.assert_allclose(taught.forecast([0]).relative, before)
     assert taught.forecast([0]).list_units == pytest.approx(0.3, rel=0.01)

@@ -113,8 +113,9 @@ def test_odd_shops_give_finite_figures_and_only_eligible_arms(seed):
     for rate in rng.choice([0, 0.001, 1, 1e6], 6):
         taught.teach(ITEMS, rng.uniform(0, 1), 1, rate=rate, contexts=contexts)
     units = rng.choice([0, 1, 1e9], 40)
+    ratio, moved = rng.normal(0, 3, (2, 40))
     taught.model.add_history(
-        PastSales(taught.rows[ITEMS % 9], None, rng.normal(0, 3, 40), 1.0 + ITEMS, units, units**2)
+        PastSales(taught.rows[ITEMS % 9], None, ratio, 1.0 + ITEMS, units, units**2, moved)
     )
     visits = taught.visits(ITEMS, contexts)
     visits.eligible[:, 1:] = rng.random((40, 2)) < 0.5

@@ -51,3 +51,16 @@ def test_every_world_has_the_elasticity_that_it_states(name):
     kink = {"anchored": 1.3}.get(name, 1)
     np.testing.assert_allclose(np.log(below / above) / 2e-4, kink * shop.elasticity[:50], rtol=1e-3)
     assert shop.features.categories.shape == (market.products, len(market.item_kinds.categories))
+
+
+def test_shipping_the_recommendations_again_and_again_does_not_run_prices_up():
+    market = small("shipped", categories=4, visits=200_000, costs=(0.55, 0.65), elasticity=1.5)
+    score = Score.of([price_shop(market, seed) for seed in range(3)])
+    assert score.shipped_share > 0.7
+
+
+def test_what_was_learned_during_a_sale_does_not_spoil_prices_after_it():
+    market = small("sale", categories=4, visits=200_000)
+    score = Score.of([price_shop(market, seed) for seed in range(3)])
+    assert score.won > 0.5
+    assert score.shipped > -0.005
