@@ -58,7 +58,7 @@ def run(
         with callers.running(rng, per_second):
             callers.wait_served()
             for name in faults[start:end]:
-                progress(f"  {name}")
+                progress(f"  {name}, at {time.monotonic():.1f} s")
                 _inject(callers, name, rng, outcome)
         time.sleep(_VOIDING_SECONDS)
         _audit(deployment, callers.records, outcome)

@@ -73,7 +73,9 @@ class Housekeeping:
         troubled = any(
             not node.up or node.decisions_blocked_by or node.memory.share > 0.6 for node in nodes
         )
-        return _QUICK_SECONDS if troubled else _USUAL_SECONDS
+        # A replica that comes back can be promoted, but is not waited for until it is noticed.
+        lacks_replica = any(node.replicas.need_majority for node in nodes)
+        return _QUICK_SECONDS if troubled or lacks_replica else _USUAL_SECONDS
 
     async def _watch(self) -> None:
         """Each node has a watcher of its own, so that a dead one delays no news of the others."""

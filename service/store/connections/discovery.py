@@ -72,6 +72,7 @@ class _Report(NamedTuple):
     primary: Address
     epoch: int  # of the last failover that it knows of
     reaches_primary: bool
+    replacing_primary: bool
     replicas: int
     sentinels: int
     quorum: int
@@ -95,6 +96,8 @@ class SentinelDiscovery(Discovery):
         total = max(len(self._url.addresses), *(each.sentinels for each in reports))
         # A quorum may be less than a majority, and is enough to start a failover.
         self._has_majority = 2 * reaching > total and len(agreeing) - reaching < agreeing[0].quorum
+        # A failover goes on when the primary comes back, and only its leader knows of it.
+        self._has_majority &= not any(each.replacing_primary for each in agreeing)
 
         # The majority is of all Sentinels, so those that the URL omits are asked from now on too.
         peers = {id_: at for each in reports for id_, at in each.peers.items()}
@@ -128,11 +131,13 @@ class SentinelDiscovery(Discovery):
         if isinstance(id_, Exception) or isinstance(peers, Exception):
             peers = []
         (host, port), fields = named, _fields(state)
+        is_replaced = (fields["ip"], fields["port"]) != (host.decode(), port.decode())
         return _Report(
             sentinel if isinstance(id_, Exception) else id_.decode(),
             Address(host.decode(), int(port)),
             int(fields["config-epoch"]),
             fields["flags"] == "master" and int(fields["last-ok-ping-reply"]) < PING_MILLISECONDS,
+            "failover_in_progress" in fields["flags"] and not is_replaced,
             int(fields["num-slaves"]),
             int(fields["num-other-sentinels"]) + 1,
             int(fields["quorum"]),
