@@ -20,6 +20,7 @@ _COUNTS = {
     "rewards": "acknowledged rewards of those",
     "voided": "decisions voided, their callers having got a fallback",
     "stray": "decisions stored by a worker that ended before it answered",
+    "repeated": "sticky decisions not voided, though their first two callers got a fallback",
     "dropped": "decisions lost in a failover before any reward was acknowledged",
     "erased": "decisions erased by a reset or a flush",
 }

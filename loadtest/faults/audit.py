@@ -45,6 +45,8 @@ class ExperimentRecord:
     decisions: dict[str, ReceivedDecision] = field(default_factory=dict)
     replies_lost: int = 0
     """Decisions asked of a replica that never answered, and so may be stored unknown to us."""
+    fallbacks: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    """By unit and item, in a sticky experiment."""
     erased: float = -math.inf
     """What was asked for before this moment may be gone, by a reset or a flush."""
 
@@ -102,6 +104,9 @@ def audit(
             flag((TWICE, f"{row} is in the log twice, or has a reward that nobody sent"))
         elif row["status"] == "void":
             findings.counts["voided"] += 1
+        elif record.fallbacks[row.get("unit") or "", row.get("item")] > 1:
+            # Repeating a decision protects it from voiding, even if that caller falls back too.
+            findings.counts["repeated"] += 1
         else:
             strays.append(row)
 

@@ -140,6 +140,8 @@ class _Caller:
                     self._unserved.append(request)
                 if reply.get("reason") == "fallback":
                     fallbacks += 1
+                    if "sticky" in EXPERIMENTS[name]:
+                        record.fallbacks[request["unit"], request.get("item", {}).get("id")] += 1
                 elif "decision_id" in reply:
                     for slot in reply.get("slate", [reply]):
                         decision = record.decisions.setdefault(

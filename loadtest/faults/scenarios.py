@@ -43,6 +43,7 @@ FLUSH = "flush"
 _REPLICATED = ("sentinel", "cluster")
 _PARTITION_SECONDS = 12
 """Longer than the service waits for a replica that has gone."""
+_SWITCH_SECONDS = 15
 _LARGE = {"arms": list("abcd"), "context": {f"x{i}": "number" for i in range(256)}}
 """About 4 MB of state."""
 
@@ -218,7 +219,13 @@ def switch_over(callers: Callers, rng: Random) -> None:
     redis = callers.deployment.redis
     successor = replica_of(redis, _busy_primary(callers, rng))
     promote(redis, successor)
-    _wait_promoted(callers, successor)
+    # Redis may give a planned failover up, or follow it with one of its own.
+    with suppress(TimeoutError):
+        return wait_until(lambda: is_primary(redis, successor), "a switch-over", _SWITCH_SECONDS)
+    wait_until_healthy(redis)
+    if not is_primary(redis, successor):
+        promote(redis, successor)
+    return _wait_promoted(callers, successor)
 
 
 @_fault("address")
