@@ -45,7 +45,7 @@ def price_each(
     eligible = experiment.available[None]
     if any(each.mask is not None for each in requests):
         eligible = np.array([each.eligible(experiment) for each in requests])
-    contexts = experiment.item_contexts([each.context for each in requests])
+    contexts = experiment.context_arrays([each.context for each in requests])
     items, catalogue = rules.codec.arrays(checked), pricing.catalogue
     visits, prices = catalogue.visits(items, contexts, rules.steps, eligible[:, rules.rows])
     point, bucket = _hash_units(experiment.name, requests, rng)

@@ -129,10 +129,6 @@ class Experiment:
 
     def context_arrays(self, stored: Sequence[StoredContext | None]) -> Contexts | None:
         """None if the policy does not use context."""
-        return self.contexts.arrays(stored) if self.problem.has_context else None
-
-    def item_contexts(self, stored: Sequence[StoredContext | None]) -> Contexts | None:
-        """As `context_arrays`, for a catalogue's model."""
         return self.contexts.arrays(stored) if self.uses_context else None
 
     def prior(self) -> tuple[Floats, Floats] | None:

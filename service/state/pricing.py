@@ -10,7 +10,7 @@ from policies.estimators.items.lift import ItemLift
 from policies.items.catalogue import Catalogue
 from policies.items.demand import DemandFit
 from policies.items.prices import log_ratios
-from policies.items.table import UNKNOWN
+from policies.items.table import UNKNOWN, FeatureKinds
 from policies.items.visits import PastSales, Sales
 from policies.learning.events import Events
 from service.state.experiment import Experiment
@@ -30,11 +30,12 @@ from service.store.format.snapshots import Snapshot
 class PricingState:
     """A catalogue's items, its model of demand, and the sums for its lift."""
 
-    def __init__(self, experiment: Experiment, saved: Snapshot | None) -> None:
+    def __init__(self, codec: ItemCodec, context: FeatureKinds, saved: Snapshot | None) -> None:
         """The items of a snapshot are stored apart, so its table starts empty."""
-        self._codec = ItemCodec(experiment.definition.items or {})
-        kinds = self._codec.features.kinds, experiment.contexts.kinds
-        self.catalogue = Catalogue(*kinds, saved.catalogue if saved else None)
+        self._codec = codec
+        self.catalogue = Catalogue(
+            codec.features.kinds, context, saved.catalogue if saved else None
+        )
         self.lift = ItemLift(saved.item_lift if saved else None)
         self.last_part = saved.last_part if saved else None
         """Of the snapshot that this was made from."""
@@ -58,9 +59,7 @@ class PricingState:
         listed, cost, lowest, highest = terms_in(item)
         return listed, self.catalogue.unit_cost(item.id, cost), lowest, highest
 
-    def record(
-        self, experiment: Experiment, events: Events, details: Sequence[ChangeDetails], entry: int
-    ) -> Floats:
+    def record(self, events: Events, details: Sequence[ChangeDetails], entry: int) -> Floats:
         """Learn from events up to this journal entry. Returns their (n, 3) changes to regret."""
         catalogue, items = self.catalogue, [each.item or () for each in details]
         catalogue.table.stamp, self._fit = entry, None
@@ -70,9 +69,8 @@ class PricingState:
         ids, notes = ids_and_notes(items)
         rows = catalogue.count(ids, events.number, events.counted)
         before, after = events.counted_rewards()
-        contexts = experiment.item_contexts([each.context for each in details])
         known = rows != UNKNOWN
-        contexts = contexts and contexts.take(known)
+        contexts = events.contexts and events.contexts.take(known)
         sales = Sales(rows[known], notes["demand"][known], contexts, before[known], after[known])
         catalogue.model.learn(sales)
         self.lift.add(events, notes["lift"])
@@ -91,7 +89,7 @@ class PricingState:
         item_rows = catalogue.describe(items, time, number, past=True)
         past = PastSales(
             rows=item_rows,
-            contexts=experiment.item_contexts(rows.contexts),
+            contexts=experiment.context_arrays(rows.contexts),
             log_ratio=log_ratios(past_prices(rows.items), listed),
             visits=rows.totals[:, COUNT],
             units=rows.totals[:, SUM],

@@ -56,7 +56,8 @@ class State:
         self.extent = experiment.reward.min, experiment.reward.max
         """The range of rewards, widened to that of any earlier definition that had data."""
         self._folded, self._unfolded, self._damaged = 0, UnfoldedTraffic(), False
-        self.pricing = PricingState(experiment, saved) if experiment.price_rules else None
+        rules, context = experiment.price_rules, experiment.contexts.kinds
+        self.pricing = PricingState(rules.codec, context, saved) if rules else None
         self._adopt(experiment)
         if self.pricing and not saved:
             self.pricing.adopt(experiment, made=0)
@@ -181,7 +182,7 @@ class State:
         self.learned.record(events)
         self.periods.add(events, events.eligible, events.with_control)
         if self.pricing:
-            regret = self.pricing.record(self.experiment, events, details, self.position.entry)
+            regret = self.pricing.record(events, details, self.position.entry)
             self.periods.add_regret(events, regret)
         if events.rewards is not None and events.full is not None:
             margins = self.experiment.margins
